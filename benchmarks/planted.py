@@ -33,6 +33,12 @@ def linked_blocks(rng, n, p, width):
     return haplotypes().astype(np.int8) + haplotypes()
 
 
+def drifted(rng, populations, markers, fst):
+    """Allele frequencies of populations with a common ancestor (Balding and Nichols)."""
+    common, size = rng.uniform(0.1, 0.9, markers), 1 / fst - 1
+    return rng.beta(size * common, size * (1 - common), (populations, markers))
+
+
 def with_gaps(rng, x, share):
     return np.where(rng.random(x.shape) < share, np.nan, x)
 

@@ -63,6 +63,26 @@ def test_a_table_gives_every_result(capsys, tmp_path):
     assert_allclose(summary["error"], fit.error, rtol=1e-5)
 
 
+def test_fitted_and_projected_samples_get_the_same_tables(capsys, tmp_path):
+    rng = np.random.default_rng(1)
+    x = np.outer(GROUPS, rng.normal(size=400)) + rng.normal(size=(N, 400))
+    x[[4, 110]] += 2 * rng.normal(size=(2, 400))
+    x[111, :100] = np.nan
+    frame = pd.DataFrame(x, FRAME.index).add_prefix("g")
+    frame[:100].to_csv("old.csv")
+    frame[100:].to_csv("new.csv")
+    assert run("denoise old.csv --out old") == run("transform old new.csv --out new") == 0
+    fit, printed = cavity.load("old"), capsys.readouterr()
+    for folder, samples, odd in (("old", fit, "s4"), ("new", fit.project(x[100:]), "s110")):
+        for part in ("scores", "scores_sd", "field_scores", "field_sd"):
+            assert_allclose(numbers(f"{folder}/{part}.csv"), getattr(samples, part), rtol=1e-6)
+        table = numbers(f"{folder}/samples.csv")
+        assert_allclose(table[["noise", "observed"]].T, [samples.noise, samples.observed], 1e-6)
+        assert list(table.index[table.outlier == 1]) == [odd] and odd in printed.out + printed.err
+        assert json.loads((tmp_path / folder / "summary.json").read_text())["outliers"] == [odd]
+    assert table.observed["s111"] == 300
+
+
 def test_every_form_gives_one_result():
     write_bed("x.bed", FRAME)
     FRAME.T.to_csv("x.tsv.gz", sep="\t")

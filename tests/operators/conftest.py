@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from cavity.operators.convert import as_matrix
+from cavity.operators.filters import Filter
 from cavity.operators.protocol import LowRank, Score
 
 
@@ -42,6 +43,13 @@ def _check_view(matrix, y, tolerance):
         found, squares = matrix.squares(fit, by_row, by_column), np.nan_to_num(rest) ** 2
         _close(found[0], squares @ by_column, tolerance)
         _close(found[1], by_row @ squares, tolerance)
+    children = np.arange(1, max(p, 1))
+    parents, slopes = rng.integers(children), rng.normal(size=len(children))
+    squares = np.nan_to_num(y)
+    squares[:, children] -= slopes * squares[:, parents]
+    found = matrix.filtered_squares(Filter.of(children, parents, slopes, p), by_row, by_column)
+    _close(found[0], squares**2 @ by_column, tolerance)
+    _close(found[1], by_row @ squares**2, tolerance)
 
 
 def _check_summary(summary, x):

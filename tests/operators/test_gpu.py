@@ -209,7 +209,7 @@ def test_denoise_gives_the_result_of_the_cpu(kind, downloads):
 
 @needs_triton
 def test_a_whole_job_on_the_kernels(monkeypatch):
-    monkeypatch.setattr("cavity.analysis.denoising.whitening.whitened._COMPACT_FROM", 0)
+    monkeypatch.setattr("cavity.denoising.whitening.whitened._COMPACT_FROM", 0)
     x = _clusters(150, 200, np.random.default_rng(0)).astype(np.float32)
     expected, found = cavity.denoise(x), cavity.denoise(as_matrix(x).on_device(DEVICE))
     assert expected.rank == 3
@@ -217,8 +217,8 @@ def test_a_whole_job_on_the_kernels(monkeypatch):
 
 
 def test_the_factors_stay_on_the_device_while_it_iterates(downloads, monkeypatch):
-    monkeypatch.setattr("cavity.analysis.denoising.inference.posterior._TOLERANCE", 0)
-    monkeypatch.setattr("cavity.analysis.denoising.inference.posterior._MOST_STEPS", 2)
+    monkeypatch.setattr("cavity.denoising.inference.posterior._TOLERANCE", 0)
+    monkeypatch.setattr("cavity.denoising.inference.posterior._MOST_STEPS", 2)
     monkeypatch.setattr("cavity.priors.learning.learner._MOST_ROWS", 4000)
     x, steps = _clusters(20_000, 200, np.random.default_rng(0)), {}
 

@@ -68,8 +68,23 @@ def test_the_jacobian_is_the_derivative_of_the_mean(mixture):
         for step in 1e-3 * np.eye(3)
     ]
     estimate = joint_posterior((mixture,), rows, precisions, np.eye(3))
+    # The posterior takes NEGLIGIBLE_SHARE off every share, and the Jacobian leaves out the slope of
+    # that cut. The next test holds it to a tighter bound without the cut.
     assert_allclose(estimate.jacobian, np.sum(steps, axis=1) / 2e-3, atol=0.01)
     assert_allclose(estimate.variances.sum(axis=0), np.diag(estimate.covariance))
+
+
+def test_the_jacobian_is_exact_when_no_share_is_neglected(mixture, monkeypatch):
+    monkeypatch.setattr(batched, "NEGLIGIBLE_SHARE", 0.0)
+    rng = np.random.default_rng(1)
+    rows, precisions = rng.normal(0, 2, (20, 3)).T, rng.uniform(0.5, 2, 20)
+    parts = mixture.weights, mixture.means, mixture.frames, mixture.spreads, mixture.axes, np.eye(3)
+
+    def posterior(rows):
+        return batched.posterior(rows, precisions, *parts)
+
+    steps = [posterior(rows + s)[0] - posterior(rows - s)[0] for s in 1e-3 * np.eye(3)[..., None]]
+    assert_allclose(posterior(rows)[2], np.sum(steps, axis=2) / 2e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("distance", [1, 6, 1e5])

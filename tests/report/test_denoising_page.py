@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import cavity
-from cavity.analysis.denoising.fit import Locality
+from cavity.denoising.fit import Locality
 from cavity.files import as_dataset
 from cavity.files.dataset import strings
 from cavity.report.denoising.sections import denoising_page
@@ -89,10 +89,22 @@ def test_the_plots_answer_the_reader(show, study):
     assert page.evaluate("document.documentElement.scrollWidth") == 375
 
 
+def test_outliers_are_marked_and_the_prior_can_be_switched_off(show, study):
+    fit, dataset, _ = study
+    page = show(denoising_page(fit, dataset, "x.csv"))
+    ours, picture = page.locator("canvas").first, "canvas => canvas.toDataURL()"
+    plain = ours.evaluate(picture)
+    page.locator("select").first.select_option("Without the prior")
+    assert ours.evaluate(picture) != plain
+    page = show(denoising_page(replace(fit, outliers=np.array([5])), dataset, "x.csv"))
+    assert ours.evaluate(picture) != plain and page.locator("img").count() == 0
+    assert f"5{MARKUP}" in page.locator("section", has_text="Noise over typical").inner_text()
+
+
 def test_a_hundred_thousand_samples(show, study):
     fit, dataset, _ = study
     scores = np.random.default_rng(0).normal(size=(100_000, 2))
-    large = replace(fit, scores=scores, pca_scores=scores, sample_names=None)
+    large = replace(fit, scores=scores, field_scores=scores, pca_scores=scores, sample_names=None)
     html = denoising_page(large, dataset, "x.csv", Labels("age", scores[:, 0]))
     page = show(html)
     assert len(html) < 3e6

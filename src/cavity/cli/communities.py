@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 import numpy as np
 from cyclopts import Parameter
 
-from cavity.analysis.frames import names_or_numbers
 from cavity.analysis.networks import job
 from cavity.analysis.networks.dense_group import dense_group
 from cavity.analysis.networks.results import Communities, DenseGroup
@@ -21,6 +20,7 @@ from cavity.cli.output import (
     write_page,
     write_summary,
 )
+from cavity.denoising.frames import names_or_numbers
 from cavity.files.messages import counted
 from cavity.files.networks.reading import read_graph
 from cavity.files.options import Options

@@ -3,10 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from cavity.analysis.denoising import job
-from cavity.analysis.denoising.fit import Fit
-from cavity.analysis.frames import component_names, names_or_numbers
-from cavity.analysis.saving import FIT_FILE
 from cavity.cli.inputs import ReadingOptions, input_files, naming_infinity, read_input
 from cavity.cli.output import (
     Flag,
@@ -20,10 +16,15 @@ from cavity.cli.output import (
     write_page,
     write_summary,
 )
+from cavity.cli.samples import write_samples
+from cavity.denoising import job
+from cavity.denoising.fit import Fit
+from cavity.denoising.frames import component_names, names_or_numbers
 from cavity.files.annotations import sample_labels
 from cavity.files.dataset import Dataset
 from cavity.files.genotypes.eigenvec import write_eigenvec
 from cavity.files.options import DEFAULTS
+from cavity.files.saving import FIT_FILE
 from cavity.files.writing import nearest_folder, output_folder, write_csv
 from cavity.numerics.checks import whole_number
 from cavity.operators.streaming import passes
@@ -55,7 +56,7 @@ def denoise(
         A table, .bed, .pgen, VCF, .h5ad, 10x folder or .h5, .mtx, Zarr, Parquet, workbook, .npy or
         .npz, with samples in rows. Genotypes may come as one file for each chromosome.
     out
-        The folder for scores.csv, loadings.csv, summary.json, fit.cavity and report.html.
+        The folder for scores.csv, samples.csv, loadings.csv, fit.cavity, report.html and more.
     rank
         The number of components. By default, all that stand out from the noise.
     labels
@@ -119,8 +120,7 @@ def write_results(
     columns = component_names(fit.rank)
     samples = names_or_numbers(fit.sample_names, len(fit.scores))
     features = names_or_numbers(fit.feature_names, len(fit.loadings))
-    write_csv(folder / "scores.csv", ["sample", *columns], [samples, fit.scores])
-    write_csv(folder / "scores_sd.csv", ["sample", *columns], [samples, fit.scores_sd])
+    write_samples(folder, fit, samples)
     write_csv(folder / "loadings.csv", ["feature", *columns], [features, fit.loadings])
     places = [each for each in (dataset.chromosomes, dataset.positions) if each is not None]
     if dataset.alleles is not None and len(places) == 2:

@@ -7,11 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from cavity.analysis.frames import names_or_numbers
 from cavity.analysis.regression import job
 from cavity.analysis.regression.fit import Regression
 from cavity.analysis.regression.target import missing_targets, without_codes
-from cavity.analysis.saving import FIT_FILE
 from cavity.cli.inputs import ReadingOptions, input_files, naming_infinity, read_input
 from cavity.cli.output import (
     Flag,
@@ -23,10 +21,12 @@ from cavity.cli.output import (
     progress_bar,
     write_summary,
 )
+from cavity.denoising.frames import names_or_numbers
 from cavity.files.annotations import by_heading, sample_columns
 from cavity.files.dataset import Dataset, strings
 from cavity.files.messages import counted, listed
 from cavity.files.options import DEFAULTS
+from cavity.files.saving import FIT_FILE
 from cavity.files.selection import select
 from cavity.files.writing import output_folder, write_csv
 from cavity.numerics.checks import whole_number

@@ -5,9 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cavity.analysis.denoising.fit import Fit
-from cavity.analysis.frames import component_names, names_or_numbers
-from cavity.analysis.saving import load, saved_file
 from cavity.cli.inputs import ReadingOptions, input_files, naming_infinity, read_input
 from cavity.cli.output import (
     Flag,
@@ -18,11 +15,16 @@ from cavity.cli.output import (
     progress_bar,
     write_summary,
 )
+from cavity.cli.samples import write_samples
+from cavity.denoising.fit import Fit
+from cavity.denoising.frames import names_or_numbers
+from cavity.denoising.notes import outlier_note
 from cavity.files.dataset import Dataset
 from cavity.files.matching import align
 from cavity.files.messages import counted
 from cavity.files.options import DEFAULTS
-from cavity.files.writing import nearest_folder, output_folder, write_csv
+from cavity.files.saving import load, saved_file
+from cavity.files.writing import nearest_folder, output_folder
 
 
 def transform(
@@ -46,7 +48,7 @@ def transform(
     files
         The new samples, in any format that `cavity denoise` reads.
     out
-        The folder for summary.json, and scores.csv or predictions.csv.
+        The folder for summary.json, and predictions.csv or the tables of scores and samples.
     covariates
         The covariates of the new samples, if the fit removed any.
     json
@@ -68,26 +70,30 @@ def transform(
         dataset = align(dataset, result.feature_names, result.alleles)
         if result.feature_names is not None and dataset.feature_names is None:
             dataset = dataset.noting("The new features have no names, and were taken in order.")
-        summary = {"samples": dataset.shape[0], "notes": dataset.notes}
         inputs = input_files(files, options, covariates)
         with output_folder(out, inputs) as folder, naming_infinity(dataset):
-            _write(result, dataset, folder, list(covariates) or None)
+            notes, more = _write(result, dataset, folder, list(covariates) or None)
+            summary = {"samples": dataset.shape[0], **more, "notes": (*dataset.notes, *notes)}
             write_summary(folder, summary)
             written = file_names(folder)
-    with concluding(dataset.notes, written, out):
+    with concluding((*dataset.notes, *notes), written, out):
         if json:
             print_json(summary)
         else:
             print(f"Scored {counted(dataset.shape[0], 'sample')}.")
 
 
-def _write(result: Any, dataset: Dataset, folder: Path, covariates: list[str] | None) -> None:
-    if isinstance(result, Fit):
-        scores = result.transform(dataset, covariates)
-        samples = names_or_numbers(dataset.sample_names, len(scores))
-        header = ["sample", *component_names(result.rank)]
-        write_csv(folder / "scores.csv", header, [samples, scores])
-    else:
+def _write(
+    result: Any, dataset: Dataset, folder: Path, covariates: list[str] | None
+) -> tuple[list[str], dict[str, Any]]:
+    """Write the tables, and return notes and what else the summary holds."""
+    if not isinstance(result, Fit):
         from cavity.cli.regress import write_predictions
 
         write_predictions(result, dataset, folder, covariates)
+        return [], {}
+    found = result.project(dataset, covariates)
+    names = names_or_numbers(dataset.sample_names, len(found.scores))
+    write_samples(folder, found, names)
+    notes = [outlier_note(found.outliers, dataset.sample_names)] if len(found.outliers) else []
+    return notes, {"outliers": names[found.outliers]}

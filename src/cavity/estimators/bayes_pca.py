@@ -4,8 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from cavity.analysis.denoising.job import denoise
-from cavity.analysis.frames import variance_ratios
+from cavity.denoising.frames import variance_ratios
+from cavity.denoising.job import denoise
 from cavity.estimators.shell import Shell
 from cavity.files.extras import require
 from cavity.numerics.checks import whole_number

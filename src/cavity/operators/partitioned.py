@@ -9,6 +9,7 @@ import numpy as np
 
 from cavity.numerics.memory import budget
 from cavity.numerics.types import Array
+from cavity.operators.filters import Filter
 from cavity.operators.indexing import checked, positions, size
 from cavity.operators.products import writable
 from cavity.operators.protocol import EVERY, DataMatrix, Index, LowRank, Operator, Score, Summary
@@ -157,6 +158,32 @@ class Partitioned(PartitionedOperator, DataMatrix):
         self._assemble(self.parts.call("squares", own), (rows, 0), (columns, 1))
         return rows, columns
 
+    def filtered_squares(
+        self, filter: Filter, row_weights: Array, column_weights: Array
+    ) -> tuple[Array, Array]:
+        (n, p), done = self.shape, np.ones(self.shape[1], bool)
+
+        def arguments(i: Index, j: Index) -> tuple[Any, ...]:
+            own, done[j] = filter.among(j) if isinstance(j, np.ndarray) else (filter, True)
+            return own, row_weights[i], column_weights[j] * done[j]
+
+        rows, columns = np.zeros(n), np.zeros(p)
+        results = self.parts.call("filtered_squares", self._each(arguments))
+        self._assemble(results, (rows, 0), (columns, 1))
+        # Columns with a parent in another part are brought here, as many as fit at a time.
+        left = np.flatnonzero(~done)
+        entries = n * (len(left) + np.diff(filter.starts)[left].sum())
+        for some in np.array_split(left, int(32 * entries / min(budget(), 2**30)) + 1):
+            if len(needed := filter.with_parents(some)):
+                block, at = self.entries(np.arange(n), needed), needed.searchsorted(some)
+                weights = np.zeros(len(needed))
+                weights[at] = column_weights[some]
+                own = filter.among(needed)[0]
+                sums = own.squares(_reader(block), 1, row_weights, weights)
+                rows += sums[0]
+                columns[some] = sums[1][at]
+        return rows, columns
+
     def by_stretch(self, block: Array, edges: Sequence[int] | Array) -> Array:
         terms = np.zeros((len(edges) - 1, self.shape[0], block.shape[1]))
         if self.axis == 0:
@@ -223,6 +250,10 @@ def is_symmetric_by_probes(matrix: DataMatrix) -> bool:
         if not np.abs(there - back).max(initial=0) <= 1e-5 * np.abs(there).max(initial=0):
             return False
     return True
+
+
+def _reader(block: Array) -> Callable[[slice, Index], Array]:
+    return lambda rows, columns: block[rows, columns]
 
 
 def _as_stretch(index: Array) -> Index:

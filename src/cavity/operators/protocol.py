@@ -8,11 +8,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from cavity.numerics.types import Array
+
+if TYPE_CHECKING:
+    # It loads Numba, which a model and its theory do without.
+    from cavity.operators.filters import Filter
 
 Index: TypeAlias = slice | Array
 """A stretch of an axis, or integer positions on it."""
@@ -82,6 +86,9 @@ class LowRank:
 
     def select(self, rows: Index, columns: Index) -> "LowRank":
         return LowRank(self.left[rows], self.right[columns])
+
+    def first(self, count: int) -> "LowRank":
+        return LowRank(self.left[:, :count], self.right[:, :count])
 
     def scaled(self, row_factors: Array | float, column_factors: Array | float) -> "LowRank":
         return LowRank((self.left.T * row_factors).T, (self.right.T * column_factors).T)
@@ -155,6 +162,12 @@ class DataMatrix(Operator):
         The result is Σ_j column_weights[j] r_ij for each row, and Σ_i row_weights[i] r_ij for each
         column.
         """
+
+    @abstractmethod
+    def filtered_squares(
+        self, filter: "Filter", row_weights: Array, column_weights: Array
+    ) -> tuple[Array, Array]:
+        """As `squares` with no fit, once the columns have been through `filter`."""
 
     @abstractmethod
     def residual(

@@ -9,6 +9,7 @@ from cavity.numerics.memory import budget
 from cavity.numerics.types import Array
 from cavity.operators import compaction, scans
 from cavity.operators.adjusted import Adjusted
+from cavity.operators.filters import Filter
 from cavity.operators.hashes import column_keys
 from cavity.operators.indexing import checked, size, stretches
 from cavity.operators.products import Products, writable
@@ -142,6 +143,12 @@ class TiledMatrix(Sided, DataMatrix):
             return view.unscored().squares(weights)
         sums = view.unscored().symmetric_squares(weights[0])
         return sums, sums.copy()
+
+    def filtered_squares(
+        self, filter: Filter, row_weights: Array, column_weights: Array
+    ) -> tuple[Array, Array]:
+        weights = map(writable, (row_weights, column_weights), self.shape, (1, 1))
+        return filter.squares(self.view.read, self.view.major, *weights)
 
     def summary(self) -> Summary:
         return scans.summarize(self.source)

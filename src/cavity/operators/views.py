@@ -1,8 +1,14 @@
 """Thin wrappers around any operator."""
 
-from cavity.numerics.arrays import beside, times
+from typing import TYPE_CHECKING
+
+from cavity.numerics.arrays import beside, on_host, times
 from cavity.numerics.types import Array
 from cavity.operators.protocol import LowRank, Operator
+
+if TYPE_CHECKING:
+    # It loads Numba, which a model and its theory do without.
+    from cavity.operators.filters import Filter
 
 
 class Sided(Operator):
@@ -68,6 +74,28 @@ class LessDiagonal(_Wrapper):
         diagonal = beside(block, self.factors[0])[:, None]
         image: Array = self.operator.product(block, side) - diagonal * block
         return image
+
+
+class Filtered(_Wrapper):
+    """operator @ filterᵀ. The filter is applied on the host, to thin blocks only."""
+
+    def __init__(self, operator: Operator, filter: "Filter") -> None:
+        super().__init__(operator)
+        self.filter = filter
+
+    def _through(self, block: Array, transposed: bool) -> Array:
+        return beside(block, self.filter.times(on_host(block), transposed))
+
+    def product(self, block: Array, side: int) -> Array:
+        if side:
+            return self.operator.product(self._through(block, True), 1)
+        return self._through(self.operator.product(block, 0), False)
+
+    def round_trip(self, block: Array, weights: Array, side: int) -> tuple[Array, Array]:
+        if not side:
+            return super().round_trip(block, weights, side)
+        image, back = self.operator.round_trip(self._through(block, True), weights, 1)
+        return image, self._through(back, False)
 
 
 class PlusLowRank(_Wrapper):

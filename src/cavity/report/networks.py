@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cavity.analysis.frames import names_or_numbers
 from cavity.analysis.networks.results import Communities, DenseGroup
+from cavity.denoising.frames import names_or_numbers
 from cavity.files.dataset import strings
 from cavity.files.messages import counted, listed
 from cavity.report.charts import Scale, Series, chart
@@ -94,9 +94,8 @@ def _picture(found: Communities) -> Content:
         "groups, which also use each node's own neighbours."
     )
     labels = Labels("group", strings(found.labels[placed]))
-    return section(
-        "Nodes", tag("p", text), scatter({"Nodes": points}, [*axes, "log₁₀ degree"], names, labels)
-    )
+    plot = scatter({"Nodes": {"Nodes": points}}, [*axes, "log₁₀ degree"], names, labels)
+    return section("Nodes", tag("p", text), plot)
 
 
 def _links(found: Communities) -> Content:

@@ -51,6 +51,13 @@ function drawPoints(pen, box, x, y, data, picked) {
     pen.fillStyle = data.colours[data.groups[i]];
     dot(i);
   }
+  pen.globalAlpha = 1;
+  pen.strokeStyle = "#1c2530";
+  for (const i of data.outliers) {
+    pen.beginPath();
+    pen.arc(box.x(x.at[i] / LEVELS), box.y(y.at[i] / LEVELS), radius + 3, 0, 2 * Math.PI);
+    pen.stroke();
+  }
 }
 
 function drawHistogram(pen, box, x, data, picked) {
@@ -68,6 +75,12 @@ function drawHistogram(pen, box, x, data, picked) {
       pen.fillRect(box.x(bin / BINS), box.y(below), box.across / BINS - 0.5, share * box.up);
     });
   });
+  pen.strokeStyle = "#1c2530";
+  for (const i of data.outliers) {
+    pen.beginPath();
+    pen.arc(box.x(x.at[i] / LEVELS), box.y(0), 4, 0, 2 * Math.PI);
+    pen.stroke();
+  }
 }
 
 function nearest(box, x, y, event) {
@@ -83,11 +96,13 @@ function nearest(box, x, y, event) {
 for (const root of document.querySelectorAll(".scatter")) {
   const data = JSON.parse(root.querySelector("script").textContent);
   data.groups = decode(data.groups);
-  for (const column of data.panels.flat()) column.at = decode(column.at);
-  const [across, up] = root.querySelectorAll("select");
+  for (const column of data.panels.flat(2)) column.at = decode(column.at);
+  const choices = [...root.querySelectorAll("select")], [up, across, kind] = [...choices].reverse();
   const canvases = root.querySelectorAll("canvas"), buttons = root.querySelectorAll("button");
   const pointed = root.querySelector(".pointed"), hint = pointed.textContent;
-  const columns = (panel) => [across, up].map((choice) => data.panels[panel][choice.selectedIndex]);
+  const columns = (panel) => [across, up].map(
+    (choice) => data.panels[panel][kind && !panel ? kind.selectedIndex : 0][choice.selectedIndex],
+  );
   let picked = -1;
 
   const draw = () => canvases.forEach((canvas, panel) => {
@@ -104,7 +119,8 @@ for (const root of document.querySelectorAll(".scatter")) {
   canvases.forEach((canvas, panel) => canvas.addEventListener("pointermove", (event) => {
     const [x, y] = columns(panel), i = y ? nearest(frame(canvas), x, y, event) : -1;
     const label = i >= 0 && data.labels.length ? ` (${data.labels[data.groups[i]]})` : "";
-    pointed.textContent = i < 0 ? hint : data.names[i] + label;
+    const remark = data.outliers.includes(i) ? ", an outlier" : "";
+    pointed.textContent = i < 0 ? hint : data.names[i] + label + remark;
   }));
   buttons.forEach((button, group) => button.addEventListener("click", () => {
     picked = picked === group ? -1 : group;
@@ -112,8 +128,7 @@ for (const root of document.querySelectorAll(".scatter")) {
     draw();
   }));
   up.selectedIndex = 1;
-  across.addEventListener("change", draw);
-  up.addEventListener("change", draw);
+  for (const choice of choices) choice.addEventListener("change", draw);
   addEventListener("resize", draw);
   draw();
 }

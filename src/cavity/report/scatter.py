@@ -31,16 +31,31 @@ class Labels:
 
 
 def scatter(
-    panels: Mapping[str, Array], axes: Sequence[str], names: Array, labels: Labels | None
+    panels: Mapping[str, Mapping[str, Array]],
+    axes: Sequence[str],
+    names: Array,
+    labels: Labels | None,
+    is_outlier: Array | None = None,
 ) -> Markup:
-    """One plot for each n × k array in `panels`. The reader chooses two of the k `axes`."""
+    """One plot for each of `panels`, which holds n × k arrays by name.
+
+    The reader chooses two of the k `axes`, and one of the first panel's arrays.
+    """
+    is_outlier = np.zeros(len(names), bool) if is_outlier is None else is_outlier
     # In a random order, no group hides another by being drawn last.
-    shown = np.random.default_rng(0).permutation(len(names))[:MOST_POINTS]
+    shown = np.random.default_rng(0).permutation(len(names))
+    if 2 * is_outlier.sum() < MOST_POINTS:
+        shown = shown[np.argsort(is_outlier[shown], kind="stable")]
+    shown = shown[-MOST_POINTS:]
     codes, legend = _groups(labels) if labels else (np.zeros(len(names), int), [])
     sizes = np.bincount(codes, minlength=len(legend)).tolist()
     data = {
         "axes": list(axes),
-        "panels": [[_column(each[shown]) for each in values.T] for values in panels.values()],
+        "panels": [
+            [[_column(each[shown]) for each in values.T] for values in kinds.values()]
+            for kinds in panels.values()
+        ],
+        "outliers": np.flatnonzero(is_outlier[shown]).tolist(),
         "names": [name[:_LONGEST_NAME] for name in names[shown].tolist()],
         "groups": _encoded(codes[shown]),
         "labels": [name[:_LONGEST_NAME] for name, _ in legend],
@@ -49,7 +64,9 @@ def scatter(
     # With no "<" in it, no name can end the element that holds the data.
     payload = Markup(json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"))
     choices = [tag("option", name) for name in axes]
+    kinds = [tag("option", name) for name in next(iter(panels.values()))]
     selectors = [
+        tag("label", "Scores", tag("select", kinds)) if len(kinds) > 1 else "",
         tag("label", "Across", tag("select", choices)),
         tag("label", "Up", tag("select", choices, tag("option", "Histogram"))),
     ]
@@ -64,6 +81,8 @@ def scatter(
     hint = "Point at a sample to see its name."
     if labels:
         hint = f"Coloured by {labels.title}; click a label to pick it out. {hint}"
+    if is_outlier.any():
+        hint += " Outliers have a ring."
     if len(shown) < len(names):
         hint += f" A random {len(shown):,} of the {len(names):,} samples are drawn."
     return tag(

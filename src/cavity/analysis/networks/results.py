@@ -5,7 +5,7 @@ from os import PathLike
 
 import numpy as np
 
-from cavity.analysis.saving import savable, save
+from cavity.files.saving import savable, save
 from cavity.numerics.types import Array
 
 SURE = 0.9

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from cavity.analysis import saving
 from cavity.analysis.regression.blending import class_probabilities
 from cavity.analysis.regression.columns import as_features, covariate_values, standardized
 from cavity.analysis.regression.intervals import ErrorLaw
+from cavity.files import saving
 from cavity.files.dataset import Dataset
 from cavity.files.matching import as_fitted
 from cavity.numerics import checks

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from cavity.analysis.saving import savable
+from cavity.files.saving import savable
 from cavity.numerics.types import Array
 from cavity.operators.protocol import DataMatrix, Operator
 

@@ -67,9 +67,10 @@ class NoisyMixture:
         return Mixture(self.weights, self.means, self.covariances)
 
     @property
-    def noise_variance(self) -> float:
-        """Of a coordinate, at precision 1, averaged over coordinates and components."""
-        return float(self.weights @ (self.axes**2).sum(axis=2).mean(axis=1))
+    def noise(self) -> Array:
+        """Its covariance at precision 1, averaged over the components."""
+        axes = self.axes
+        return np.tensordot(self.weights, axes @ axes.swapaxes(1, 2), 1)
 
     def assign(self, values: Array, precisions: Array) -> tuple[Array, Array]:
         """Shares (components × rows) and log densities, of rows given as columns."""

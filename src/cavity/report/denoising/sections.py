@@ -4,8 +4,10 @@ from statistics import NormalDist
 
 import numpy as np
 
-from cavity.analysis.denoising.fit import Fit
-from cavity.analysis.frames import component_names, names_or_numbers, variance_ratios
+from cavity.denoising.fit import Fit
+from cavity.denoising.frames import component_names, names_or_numbers, variance_ratios
+from cavity.denoising.pca import PCA_GENES
+from cavity.denoising.samples import flags
 from cavity.files.dataset import Dataset
 from cavity.files.messages import counted, listed
 from cavity.report.charts import Scale, Series, chart
@@ -16,6 +18,7 @@ from cavity.report.page import beside, page, section
 from cavity.report.scatter import Labels, scatter
 
 _MOST_PLOTTED, _MOST_CARDS, _FEATURES_ON_A_CARD = 12, 8, 8
+_MAX_OUTLIERS = 20
 _GROWTH = (2, 8)
 # The widest gap between two quantiles of Gaussian noise that still looks like a straight line.
 _GAUSSIAN_ENOUGH = 0.25
@@ -30,6 +33,8 @@ def denoising_page(
     sections = [_verdict(fit, asked)]
     if fit.rank:
         sections += [_scores(fit, labels)]
+    if len(fit.outliers):
+        sections += [_outliers(fit)]
     sections += [_spectrum(fit)]
     if fit.detected.any():
         sections += [_features(fit), _forecast(fit)]
@@ -69,13 +74,16 @@ def _peer(fit: Fit) -> str:
     if fit.symmetric:
         return "PCA here means the leading eigenvectors of the matrix."
     entries = "logarithms of normalised counts" if fit.model.depth else "values"
+    if fit.model.depth and np.count_nonzero(fit.scale) > PCA_GENES:
+        entries += f", of the {PCA_GENES:,} most often seen genes"
     gaps = ", and their means in place of missing entries" if fit.diagnostics.missing_share else ""
     return f"PCA here takes the same {entries}, with standardised columns{gaps}."
 
 
 def _scores(fit: Fit, labels: Labels | None) -> Content:
     k = min(fit.rank, _MOST_PLOTTED)
-    panels = {"Cavity": fit.scores[:, :k], "PCA": fit.pca_scores[:, :k]}
+    ours = {"With the prior": fit.scores[:, :k], "Without the prior": fit.field_scores[:, :k]}
+    panels = {"Cavity": ours, "PCA": {"PCA": fit.pca_scores[:, :k]}}
     names = names_or_numbers(fit.sample_names, len(fit.scores))
     shrinkage = (
         "Cavity moves each sample toward the centre, and the further the fewer entries it has"
@@ -89,10 +97,36 @@ def _scores(fit: Fit, labels: Labels | None) -> Content:
         "Scores, beside PCA's",
         tag(
             "p",
-            f"{shrinkage}: see scores_sd.csv. Labels play no part in the fit.{undrawn}",
+            f"{shrinkage}: see scores_sd.csv. Without the prior, each sample stands where its own "
+            f"entries put it. Labels play no part in the fit.{undrawn}",
         ),
-        scatter(panels, component_names(k), names, labels),
+        scatter(panels, component_names(k), names, labels, flags(fit)),
     )
+
+
+def _outliers(fit: Fit) -> Content:
+    names = names_or_numbers(fit.sample_names, len(fit.scores))
+    distances = np.abs(fit.scores[fit.outliers]) / np.sqrt(fit.explained_variance).clip(1e-150)
+    distances = distances.max(axis=1, initial=0)
+    is_empty = np.isin(fit.outliers, fit.diagnostics.empty_rows)
+    order = np.lexsort((-fit.noise[fit.outliers], -distances.round(), is_empty))[:_MAX_OUTLIERS]
+    rows = [
+        (names[row][:80], f"{distance:.1f}", f"{fit.noise[row]:.2f}", f"{fit.observed[row]:,}")
+        for row, distance in zip(fit.outliers[order], distances[order], strict=True)
+    ]
+    text = (
+        f"{counted(len(fit.outliers), 'sample')} of {len(names):,}: far from the others on a "
+        "component, or with more left unexplained than samples like them have. A lone sample from "
+        "elsewhere shows in the second way, since one sample cannot form a component. samples.csv "
+        "marks them all."
+    )
+    headings = (
+        "Sample",
+        "Farthest score, in deviations",
+        "Noise over typical",
+        "Features observed",
+    )
+    return section("Outliers", tag("p", text), table(headings, rows, (1, 2, 3)))
 
 
 def _spectrum(fit: Fit) -> Content:
@@ -215,6 +249,11 @@ def _model_check(fit: Fit) -> Content:
         if found.row_noise_ratio > _WORTH_SAYING
         else "All samples are about equally noisy."
     )
+    if found.linked_share:
+        findings.append(
+            f"The noise of {percent(found.linked_share)} of the features is partly that of a few "
+            "others. Each counts only for what it adds to those, so none had to be pruned."
+        )
     if found.noise_inflation > _WORTH_SAYING:
         findings.append(
             f"The scores are {found.noise_inflation:.1f} times as noisy in variance as independent "

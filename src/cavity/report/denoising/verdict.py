@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from cavity.analysis.denoising.fit import Fit
-from cavity.analysis.frames import component_names, names_or_numbers
+from cavity.denoising.fit import Fit
+from cavity.denoising.frames import component_names, names_or_numbers
 from cavity.files.dataset import Dataset
 from cavity.files.messages import counted
 from cavity.operators.streaming import passes
@@ -117,6 +117,8 @@ def summary(fit: Fit, dataset: Dataset, asked: int | None = None) -> dict[str, A
         "missing_share": found.missing_share,
         "constant_features": features[found.constant_columns],
         "rare_features": features[found.rare_columns],
+        "linked_share": found.linked_share,
+        "outliers": samples[fit.outliers],
         "empty_samples": samples[found.empty_rows],
         "repeated_samples": samples[found.repeated_rows],
         "counts": fit.model.depth is not None,

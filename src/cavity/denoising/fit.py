@@ -1,0 +1,197 @@
+"""The result of `denoise`."""
+
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from cavity.denoising.diagnostics import Diagnostics
+from cavity.denoising.frames import Part, to_frame
+from cavity.denoising.locality import Locality
+from cavity.denoising.model import Model
+from cavity.denoising.outliers import OutlierRule, RowNoise
+from cavity.denoising.samples import Projection, gathered
+from cavity.files.messages import counted
+from cavity.files.objects import as_dataset
+from cavity.files.saving import savable, save
+from cavity.numerics import checks
+from cavity.numerics.threads import serial_blas
+from cavity.numerics.types import Array
+from cavity.operators.protocol import EVERY
+
+
+@savable
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit(Projection):
+    """The data as `mean + scale * (scores @ loadings.T)` plus noise, with k = `rank` components.
+
+    Components come strongest first, but for those in `local`, which follow the others, and those
+    not `detected`, which come last. Each has the sign that makes its largest loading positive.
+    """
+
+    loadings: Array
+    """p × k, with orthonormal columns."""
+    error: Array
+    """The predicted squared sine from each column of `scores` to the true subspace."""
+    pca_scores: Array
+    """n × k scores of PCA on the standardised columns."""
+    pca_error: Array
+    """The predicted squared sine from each column of `pca_scores` to the true subspace."""
+    detected: Array
+    """False for a component that `rank=` forced, but that cannot be told from noise."""
+    local: tuple[Locality, ...]
+    mean: Array
+    scale: Array
+    symmetric: bool
+    diagnostics: Diagnostics
+    notes: tuple[str, ...]
+    sample_names: Array | None
+    families: Array | None
+    feature_names: Array | None
+    alleles: Array | None
+    model: Model
+
+    @staticmethod
+    def from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+        """Format 1 kept nothing of each sample's noise, so every sample gets the typical one's."""
+        model, (n, k) = saved["model"], saved["scores"].shape
+        rule = OutlierRule.of_scores(saved["scores"], saved["scores_sd"])
+        variances = np.einsum("aj,aj->j", model.onto, model.projector.field_noise @ model.onto)
+        return saved | {
+            "model": replace(model, outlier_rule=rule),
+            "field_sd": np.sqrt(variances) * np.ones((n, k)),
+            "noise": np.full(n, np.nan),
+            "observed": np.full(n, -1),
+            "outliers": rule.find(saved["scores"], RowNoise(np.ones(n), np.ones(n)), np.ones(n)),
+        }
+
+    @property
+    def rank(self) -> int:
+        return int(self.scores.shape[1])
+
+    @property
+    def explained_variance(self) -> Array:
+        """The variance of each column of `scores`."""
+        return np.asarray((self.scores**2).sum(axis=0) / (len(self.scores) - 1))
+
+    def reconstruct(self, rows: Any = None, columns: Any = None) -> Array:
+        """The denoised matrix in the input's units, missing entries included.
+
+        `rows` and `columns` choose a block by position, mask, slice or name. The effects of
+        covariates are left out, and counts come back as log(1 + count) at the median depth.
+        Where the data are whole numbers, as genotypes are, it stays within their range.
+        """
+        at_rows = _positions("row", rows, len(self.scores), self.sample_names)
+        at_columns = _positions("column", columns, len(self.loadings), self.feature_names)
+        shape = len(at_rows), len(at_columns)
+        checks.fits_in_memory(
+            f"A reconstruction of {shape[0]:,} × {shape[1]:,} entries",
+            8 * shape[0] * shape[1],
+            "Ask for a part with rows= or columns=.",
+        )
+        block = np.dot(self.scores[at_rows], self.loadings[at_columns].T * self.scale[at_columns])
+        block += self.mean[at_columns]
+        if self.model.bounds is not None:
+            np.clip(block, *self.model.bounds, out=block)
+        return np.asarray(block)
+
+    def project(self, new_rows: Any, covariates: Any = None) -> Projection:
+        """Place new samples among the fitted ones, with their uncertainty.
+
+        Features are matched by name where both sides have names, and absent ones are missing. A row
+        of the fitted matrix is recognised, and gets what the fit has for it. New samples need not
+        be like the fitted ones: how far the fitted groups draw them is learnt from all of them
+        together. `field_scores` depend on each sample alone.
+        """
+        from cavity.files.covariates import covariate_matrix
+        from cavity.files.matching import as_fitted
+
+        model = self.model
+        dataset = as_dataset(new_rows, model.depth is not None or None)
+        dataset = as_fitted(dataset, len(self.loadings), self.feature_names, self.alleles)
+        with serial_blas():
+            matrix, summary = model.read(dataset.matrix)
+            twins = model.fitted_rows(matrix)
+            old, new = np.flatnonzero(twins >= 0), np.flatnonzero(twins < 0)
+            fitted = old, self, twins[old]
+            if not len(new):
+                return gathered(len(twins), fitted)
+            known = np.insert(
+                covariate_matrix(covariates, dataset, model.covariates)[0], 0, 1, axis=1
+            )
+            totals = np.ones(len(twins))
+            if model.depth is not None:
+                totals = model.depth.totals(replace(dataset, matrix=matrix), summary)
+            if len(old):
+                summary = (matrix := matrix.rows(new)).summary()
+            found = model.project(matrix, summary, totals[new], known[new], self.scale)[0]
+        return gathered(len(twins), fitted, (new, found, EVERY))
+
+    def transform(self, new_rows: Any, covariates: Any = None) -> Array:
+        """The scores of new samples, on the scale of `scores`: see `project`."""
+        return self.project(new_rows, covariates).scores
+
+    def forecast(self, samples: int | None = None, features: int | None = None) -> Array:
+        """The predicted `error` of a study with that many samples and features like these.
+
+        Components that this study is too small to detect cannot be forecast: they stay at 1.
+        """
+        sizes = len(self.scores), len(self.loadings)
+        more = [
+            1.0 if asked is None else checks.whole_number(name, asked, 2) / size
+            for name, asked, size in zip(
+                ("samples", "features"), (samples, features), sizes, strict=True
+            )
+        ]
+        if self.symmetric:
+            if samples is not None and features is not None and samples != features:
+                raise ValueError("A symmetric matrix has as many features as samples: give one.")
+            more = [more[0] if features is None else more[1]] * 2
+        error = self.error.copy()
+        if self.detected.any() and more != [1, 1]:
+            now = error[self.detected]
+            forecaster = self.model.forecaster
+            onto = self.model.onto[: len(forecaster.core), self.detected]
+            odds = now * forecaster.odds_ratios(onto, *more)
+            error[self.detected] = odds / (odds + 1 - now)
+        return error
+
+    def to_frame(self, part: Part = "scores") -> Any:
+        """A pandas DataFrame of one of the arrays of scores or deviations, or "loadings"."""
+        return to_frame(self, part)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fit to a file that `cavity.load` reads."""
+        save(self, path)
+
+    def __repr__(self) -> str:
+        facts = f"{len(self.scores):,} samples, {len(self.loadings):,} features, rank {self.rank}"
+        if self.rank:
+            ours, theirs = self.error.mean(), self.pca_error.mean()
+            facts += f", mean error {ours:.3g} against PCA's {theirs:.3g}"
+        if self.notes:
+            facts += f", {counted(len(self.notes), 'note')}"
+        return f"Fit({facts})"
+
+    def __str__(self) -> str:
+        return "\n  ".join([repr(self), *self.notes])
+
+
+def _positions(noun: str, chosen: Any, size: int, names: Array | None) -> Array:
+    if chosen is None or isinstance(chosen, slice):
+        return np.arange(size)[chosen or slice(None)]
+    keys = np.atleast_1d(np.asarray(chosen))
+    if not keys.size:
+        return np.zeros(0, int)
+    if keys.dtype.kind in "TUO":
+        listed = [] if names is None else names.tolist()
+        places = {name: place for place, name in reversed(list(enumerate(listed)))}
+        for key in keys.tolist():
+            if key not in places:
+                raise ValueError(f"No {noun} is named {key!r}. Give its name or its position.")
+        return np.array([places[key] for key in keys.tolist()])
+    try:
+        return np.asarray(np.arange(size)[keys].ravel())
+    except IndexError as error:
+        raise ValueError(f"The fit has {size:,} {noun}s, and {noun}s= is wrong: {error}.") from None

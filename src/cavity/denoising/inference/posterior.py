@@ -1,0 +1,222 @@
+"""AMP on the whitened matrix, from its singular vectors, with both priors learnt on the way."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from cavity.algorithms.loop import Progress, Schedule, iterate
+from cavity.algorithms.onsager import Denoised, Side, advance
+from cavity.denoising.bulk import Bulk, Profile
+from cavity.denoising.inference.beliefs import Belief, Learner
+from cavity.denoising.inference.row_noise import row_noises
+from cavity.denoising.table import Pair
+from cavity.denoising.whitening.whitened import Whitened
+from cavity.numerics.arrays import on_host, times
+from cavity.numerics.status import Status
+from cavity.numerics.types import Array
+
+_MOST_STEPS = 12
+# Stop when a step moves the estimate by this share of the error of PCA's.
+_TOLERANCE = 0.07
+_WATCHED = 6
+# Noise this far from white is measured at every step, and not only at the last.
+_MEASURED_FROM = 1.1
+
+Believing = Side[Belief | None]
+State = tuple[Believing, Believing]
+
+
+@dataclass(frozen=True)
+class Start:
+    """Singular triples of a matrix with noise of variance 1."""
+
+    values: Array
+    vectors: Pair
+    signs: Array
+    groups: list[slice]
+    bulk: Bulk
+    relevance: Array
+    """The variance of each column in the matrix that the triples are of."""
+    rarity: Array
+    """See `Noise.rarity`."""
+    row_excess: Array
+    """How far each row's noise variance was measured to exceed 1."""
+    inflation: float
+    """The factor by which the noise's values vary more than they would if it were white."""
+    white: bool
+    """Whether the residuals show no sign of being anything but independent and Gaussian."""
+    design: Array
+    """Orthonormal directions among the rows that have been taken out of the matrix."""
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The signal in the whitened matrix is (gain * rows.means) @ core @ columns.means.T."""
+
+    rows: Belief
+    columns: Belief
+    core: Array
+    field: Array
+    source: Array
+    """The columns' estimate, from which the rows' `field` was made."""
+    status: Status
+    steps: int
+
+
+def infer(
+    matrix: Whitened,
+    gains: Array,
+    start: Start,
+    rng: np.random.Generator,
+    progress: Progress | None,
+) -> Posterior:
+    """`gains` are the rows', with a mean square of 1."""
+    run = _Run(matrix, gains, start, rng)
+    strengths = np.sqrt(start.bulk.strengths(start.values))
+    errors = np.sqrt(1 - start.bulk.squared_cosines(start.values, 0)) * strengths
+    tolerance = max(_TOLERANCE * float(np.linalg.norm(errors) / np.linalg.norm(strengths)), 1e-7)
+    # Orthogonal columns keep their sum of squares when they are added up into fewer.
+    folded = np.arange(len(strengths))[:, None] % _WATCHED == np.arange(_WATCHED)[: len(strengths)]
+    scaled_start = run.hold(np.dot(start.vectors[0], strengths[:, None] * folded))
+
+    def span(state: State) -> tuple[Array]:
+        """The start, projected on the estimate. A turn within its span changes no result."""
+        return (times(state[0].estimate, state[0].estimate.T @ scaled_start),)
+
+    outcome = iterate(
+        run.step,
+        run.first(),
+        span,
+        Schedule(_MOST_STEPS, tolerance, adaptive=True),
+        progress,
+        "Passing messages",
+    )
+    rows, columns = run.last(outcome.state)
+    row_belief, column_belief = (_on_host(side.denoised.detail) for side in (rows, columns))
+    field, source = on_host(rows.field), on_host(rows.inputs[-1])
+    core = row_belief.normaliser
+    if start.rarity.any():
+        _restore_markers(column_belief.means, on_host(columns.field), on_host(rows.estimate), start)
+    if start.bulk.symmetric:
+        overlap = source.T @ (gains[:, None] * row_belief.means)
+        core = np.linalg.pinv((overlap + overlap.T) / 2)
+    return Posterior(
+        row_belief, column_belief, core, field, source, outcome.status, len(outcome.history)
+    )
+
+
+def _restore_markers(means: Array, field: Array, estimate: Array, start: Start) -> None:
+    """Let decisive evidence outweigh a rare feature's Gaussian prior, as in a marker gene.
+
+    A field is decisive if it is twice what one row could give it, and past what chance gives any
+    feature. It is then shrunk by the garrote (Breiman 1995). No row's field is made from it.
+    """
+    rare = np.flatnonzero(start.rarity)
+    squares = np.outer(4 * start.rarity[rare], (estimate**2).max(axis=0)) + 4 * np.log(len(field))
+    kept = 1 - squares / np.maximum(field[rare] ** 2, squares)
+    means[rare] += kept * (field[rare] / np.sqrt(start.relevance[rare, None]) - means[rare])
+
+
+def _on_host(belief: Belief | None) -> Belief:
+    assert belief is not None
+    return replace(belief, means=on_host(belief.means))
+
+
+class _Run:
+    def __init__(
+        self, matrix: Whitened, gains: Array, start: Start, rng: np.random.Generator
+    ) -> None:
+        self.matrix, self.start, self.symmetric = matrix, start, start.bulk.symmetric
+        self.hold = matrix.operator.hold
+        column_gains = np.sqrt(start.relevance) * (matrix.gains[1] > 0)
+        self.design, self.row_excess = self.hold(start.design), self.hold(start.row_excess[:, None])
+        self.on_rows = Learner(self.hold(gains), start.signs * start.values, start.groups, rng)
+        self.on_columns = Learner(
+            self.hold(column_gains), start.values, start.groups, rng, start.rarity > 0
+        )
+        bulk, singular, seen = (
+            start.bulk,
+            np.sqrt(start.values),
+            column_gains[column_gains > 0] ** 2,
+        )
+        white = Profile.of(bulk.n, seen)
+        white = replace(white, counts=white.counts * bulk.p * bulk.energy / seen.sum())
+        profile = white if self.symmetric else white.inflated(start.inflation)
+        self.lengths = bulk.n * profile.population(start.values) / singular
+        # Correlated features need a larger Onsager term than their derivatives give. It is raised
+        # by the factor that makes it exact for PCA, less as the rows' denoiser passes less on.
+        self.first_onsager = bulk.n / self.lengths
+        slopes = white.variances / (
+            singular[:, None] - np.outer(self.first_onsager, white.variances)
+        )
+        exact = (singular - self.lengths) / (slopes @ white.counts)
+        self.extra_onsager = (exact - 1).clip(0) * (start.inflation > 1)
+
+    def _denoise_rows(
+        self, field: Array, source: Array, last: Believing | None, final: bool
+    ) -> Denoised[Belief | None]:
+        measure = None
+        if (final and not self.start.white) or self.start.inflation > _MEASURED_FROM:
+            parts = (field,) if last is None else (field, last.estimate)
+            measure = partial(self._noises, on_host(source), np.hstack([*map(on_host, parts)]))
+        belief = None if last is None else last.denoised.detail
+        denoised = self.on_rows(field, belief, measure, regrow=final)
+        # The matrix has no noise along the design to cancel the Onsager term there. What the
+        # estimate held of it would come back about √(p / n) times larger at each step.
+        along = times(self.design, self.design.T @ denoised.estimate)
+        return replace(denoised, estimate=denoised.estimate - along)
+
+    def _noises(
+        self, source: Array, explained: Array, groups: list[slice], rows: list[Array]
+    ) -> list[Array]:
+        return row_noises(self.matrix, source, explained, groups, rows)
+
+    def _rows(self, field: Array, source: Believing, last: Believing) -> Denoised[Belief | None]:
+        return self._denoise_rows(field, source.estimate, last, False)
+
+    def _columns(self, field: Array, source: Believing, last: Believing) -> Denoised[Belief | None]:
+        denoised = self.on_columns(field, last.denoised.detail)
+        passed_on = (np.diag(source.denoised.jacobians[0]) / self.first_onsager).clip(0, 1)
+        return replace(
+            denoised, jacobians=(denoised.jacobians[0] * (1 + self.extra_onsager * passed_on),)
+        )
+
+    def first(self) -> State:
+        """Singular vectors are a fixed point of linear AMP, which carries on as if it made them."""
+        u, v = self.start.vectors
+        field = u * self.lengths * self.start.signs
+        if np.ptp(self.start.relevance):
+            v = v * np.sqrt(self.start.relevance)[:, None]
+            normaliser = np.linalg.inv(np.linalg.cholesky(v.T @ v)).T
+            field, v = field @ normaliser, v @ normaliser
+        field, v = self.hold(field), self.hold(v)
+        rows = Side(field, self._denoise_rows(field, v, None, False), (v,))
+        return rows, rows if self.symmetric else Side(v, Denoised(v, (), None), ())
+
+    def step(self, state: State, damping: float) -> tuple[State, None]:
+        (rows, columns), operator = state, self.matrix.operator
+        if not self.symmetric:
+            columns = advance(operator.rmatmat, rows, columns, self._columns, damping)
+
+        def product(estimate: Array) -> Array:
+            # A row's Onsager term is in proportion to its own sum of squares. With the mean in its
+            # place, a noisy row would feed on itself until it was a faint component.
+            image: Array = operator.matmat(estimate)
+            if not (self.symmetric or self.start.white):
+                image = image - self.row_excess * columns.onsager_term()
+            return image
+
+        rows = advance(product, columns, rows, self._rows, damping)
+        return (rows, rows if self.symmetric else columns), None
+
+    def last(self, state: State) -> State:
+        """Denoise the rows' field again with its noise measured, and let the columns follow."""
+        rows, columns = state
+        belief = rows.denoised.detail
+        if not (self.start.white and belief is not None and belief.is_fresh):
+            again = self._denoise_rows(rows.field, rows.inputs[-1], rows, True)
+            rows = replace(rows, denoised=again)
+        if self.symmetric:
+            return rows, rows
+        return rows, advance(self.matrix.operator.rmatmat, rows, columns, self._columns)

@@ -1,0 +1,48 @@
+"""What a method of estimation hands over to be made into a `Fit`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cavity.denoising.diagnostics import Diagnostics
+from cavity.denoising.forecast import Forecaster
+from cavity.denoising.locality import Spot
+from cavity.denoising.outliers import RowNoise
+from cavity.denoising.projection import Projector
+from cavity.numerics.types import Array
+from cavity.operators.protocol import LowRank
+
+
+class Uncertainty(NamedTuple):
+    means: Array
+    """n × k posterior means of m, under a prior that leaves room for unusual rows."""
+    deviations: Array
+    field_deviations: Array
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The standardised signal is `design @ offsets.T + means @ signal.T`."""
+
+    offsets: Array
+    means: Array
+    """n × k posterior means of the rows' coordinates m, under the learnt prior."""
+    fields: Array
+    """n × k estimates of m that are not shrunk."""
+    signal: Array
+    covariance: Array
+    """The posterior covariance of m, summed over rows."""
+    uncertainty: Callable[[Array], Uncertainty]
+    """For a matrix `onto`, what is known of each row's m @ onto."""
+    noise: RowNoise
+    spots: list[Spot]
+    """The singular vectors that a few lines were seen to carry."""
+    extra: LowRank
+    """Undetected components that a forced rank asks for, not shrunk."""
+    extra_shrinkage: Array
+    projector: Projector
+    """Gives a new row's m, followed by its coordinates in `extra`."""
+    forecaster: Forecaster
+    pca: Callable[[Array], Array]
+    """PCA's scores, one column for each of our errors, which say how exact they need to be."""
+    diagnostics: Diagnostics

@@ -1,0 +1,172 @@
+"""Gaussian message passing in which every row and column has its own precision matrix."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cavity.denoising.table import Table
+from cavity.denoising.whitening.balance import moderated
+from cavity.numerics import checks
+from cavity.numerics.types import Array
+
+LEAST_SHARE = 0.02
+"""A component is dropped once the data explain less than this share of its prior variance."""
+
+# After this many sweeps a component must also pay for its parameters.
+_GRACE = 8
+_LEAST_NOISE, _ROUNDING = 1e-8, 1e-6
+
+
+@dataclass(frozen=True)
+class Lines:
+    """The posterior of all rows or all columns. The design's coordinates come first."""
+
+    means: Array
+    covariances: Array
+    precisions: Array
+    """Of the noise. Those of a row and a column multiply."""
+
+    @property
+    def variances(self) -> Array:
+        return np.asarray(np.einsum("iaa->ia", self.covariances))
+
+    def turned(self, matrix: Array) -> "Lines":
+        return Lines(self.means @ matrix, matrix.T @ self.covariances @ matrix, self.precisions)
+
+
+@dataclass(frozen=True)
+class State:
+    rows: Lines
+    columns: Lines
+    centres: Array
+    """The columns' prior is N(centres, spread), and that of the rows N(0, I)."""
+    spread: Array
+    sweeps: int
+
+    def watched(self, probe: Array) -> tuple[Array, ...]:
+        """What has to settle: the fit as seen through `probe`, the noise, and the rank."""
+        fit = self.rows.means @ (self.columns.means.T @ probe)
+        unfinished = np.ones(len(self.spread) + max(_GRACE + 1 - self.sweeps, 0))
+        return fit, self.columns.precisions, unfinished
+
+    def turned(self, there: Array, back: Array) -> "State":
+        spread = back.T @ self.spread @ back
+        return State(
+            self.rows.turned(there),
+            self.columns.turned(back),
+            self.centres @ back,
+            spread,
+            self.sweeps,
+        )
+
+
+class Sweeper:
+    def __init__(self, table: Table) -> None:
+        self.table, self.mask, self.c = table, table.data.mask(), table.design.shape[1]
+        # How often a feature was observed tells about it: films that many rate are a kind apart.
+        logs = np.log1p(table.counts[1])
+        self.predictors = np.column_stack([np.ones(len(logs)), logs - logs.mean()])
+
+    def first(self, scores: Array) -> State:
+        (n, p), size = self.table.data.shape, self.c + scores.shape[1]
+        checks.fits_in_memory(
+            f"A mostly missing table with {size} components and covariates",
+            48 * (n + p) * size**2,
+            "Give a lower rank, or fewer covariates.",
+        )
+        known = self.table.design * self.table.sizes[0] ** 0.5
+        means = np.hstack([known, scores / scores.std(axis=0).clip(1e-150)])
+        rows = Lines(means, np.zeros((n, size, size)), np.ones(n))
+        columns = Lines(np.zeros((p, size)), np.zeros((p, size, size)), np.full(p, 2.0))
+        return State(rows, columns, np.zeros((p, size)), np.eye(size) / size, 0)
+
+    def step(self, state: State, _: float) -> tuple[State, None]:
+        columns = self._update(1, state.columns, state.rows, state.centres, state.spread)
+        # A column with few entries mostly repeats the prior, and would slow its learning.
+        trust = np.sqrt(self.table.counts[1] / (self.table.counts[1] + 5))[:, None]
+        centres = (
+            self.predictors @ np.linalg.lstsq(self.predictors * trust, columns.means * trust)[0]
+        )
+        apart = (columns.means - centres) * trust
+        spread = apart.T @ apart + np.tensordot(trust[:, 0] ** 2, columns.covariances, 1)
+        k = columns.means.shape[1] - self.c
+        rows = self._update(0, state.rows, columns, np.zeros((1, k)), np.eye(k))
+        moved = State(rows, columns, centres, spread / (trust**2).sum(), state.sweeps + 1)
+        return self._pruned(self._aligned(moved)), None
+
+    def evidence(self, axis: int, other: Lines) -> tuple[Array, Array]:
+        """For each line on `axis`: Σ w y v and Σ w v vᵀ over its entries, v's doubt included."""
+        size, weighted = other.means.shape[1], other.means * other.precisions[:, None]
+        a, b = np.triu_indices(size)
+        packed = weighted[:, a] * other.means[:, b]
+        packed += other.covariances[:, a, b] * other.precisions[:, None]
+        sums = self.mask.product(packed, 1 - axis)
+        grams = np.empty((len(sums), size, size))
+        grams[:, a, b] = grams[:, b, a] = sums
+        return self.table.data.product(weighted, 1 - axis), grams
+
+    def _update(self, axis: int, own: Lines, other: Lines, centres: Array, spread: Array) -> Lines:
+        pull, grams = self.evidence(axis, other)
+        free, weight = slice(0 if axis else self.c, None), own.precisions[:, None]
+        means, covariances = own.means.copy(), np.zeros_like(grams)
+        means[:, free] = 0
+        prior = np.linalg.inv(spread + 1e-12 * np.eye(len(spread)))
+        field = weight * (pull - np.einsum("iab,ib->ia", grams, means))[:, free] + centres @ prior
+        # The other side's doubt within `grams` is what the Onsager term comes to at a fixed point.
+        posterior = weight[..., None] * grams[:, free, free] + prior
+        # Without noise, rounding in the sums would outweigh the prior.
+        posterior += _ROUNDING * posterior * np.eye(len(prior))
+        covariances[:, free, free] = np.linalg.inv(posterior)
+        means[:, free] = np.einsum("iab,ib->ia", covariances[:, free, free], field)
+
+        weights = (other.precisions, own.precisions) if axis else (own.precisions, other.precisions)
+        second = means[:, :, None] * means[:, None, :] + covariances
+        squares = self.table.data.squares(None, *weights)[axis]
+        squares += np.einsum("iab,iab->i", grams, second) - 2 * np.einsum("ia,ia->i", pull, means)
+        return Lines(means, covariances, self._precisions(axis, squares, other.precisions.mean()))
+
+    def _precisions(self, axis: int, squares: Array, others: float) -> Array:
+        active = self.table.active[axis]
+        counts = self.table.counts[axis][active]
+        variances = np.maximum(squares[active] / counts, _LEAST_NOISE * others)
+        logs = moderated(np.log(variances), counts)
+        logs += np.log(np.average(variances * np.exp(-logs), weights=counts))
+        precisions = np.full(len(active), np.exp(-np.median(logs)))
+        precisions[active] = np.exp(-logs)
+        return precisions
+
+    def _aligned(self, state: State) -> State:
+        """The same fit, with the rows fitting their prior exactly and the best-known axis first."""
+        free, seen = slice(self.c, None), self.table.active[0]
+        known, means = np.split(state.rows.means[seen], [self.c], axis=1)
+        # What the design explains goes to the offsets, or a constant could pose as a component.
+        overlap = known.T @ means / len(means)
+        means = means - known @ overlap
+        explained = means.T @ means / len(means)
+        root = np.linalg.cholesky(explained + state.rows.covariances[seen, free, free].mean(axis=0))
+        whiten = np.linalg.inv(root).T
+        turn = np.linalg.eigh(whiten.T @ explained @ whiten)[1][:, ::-1]
+        there, back = np.eye(len(state.spread)), np.eye(len(state.spread))
+        there[free, free], back[free, free] = whiten @ turn, root @ turn
+        there[: self.c, free], back[free, : self.c] = -overlap @ there[free, free], overlap.T
+        return state.turned(there, back)
+
+    def _pruned(self, state: State) -> State:
+        """Without the components that have faded, or that lower the bound on the evidence."""
+        free, (rows, columns) = slice(self.c, None), self.table.active
+        squares, doubts = state.rows.means[rows, free] ** 2, state.rows.variances[rows, free]
+        kept = squares.mean(axis=0) > LEAST_SHARE
+        if state.sweeps >= _GRACE:
+            # What each component's loadings have learnt, given those of the others.
+            sharp = np.einsum("iaa->ia", np.linalg.inv(state.columns.covariances[columns]))
+            learnt = (sharp / np.diag(np.linalg.pinv(state.spread, hermitian=True)).clip(1e-300))[
+                :, free
+            ]
+            gains = (squares / doubts + np.log(doubts)).sum(axis=0) - np.log(learnt.clip(1)).sum(
+                axis=0
+            )
+            kept &= gains > 0
+        if kept.all():
+            return state
+        chosen = np.eye(len(state.spread))[:, np.r_[np.ones(self.c, bool), kept]]
+        return state.turned(chosen, chosen)

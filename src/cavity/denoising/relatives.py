@@ -1,0 +1,113 @@
+"""Rows that repeat others: duplicates in any matrix, and close relatives in genotypes.
+
+A pair shares its noise, and so looks like a component. A few pairs are reported as such. Many would
+crowd out the real components, so one of each is left out of the fit and then scored as a new row.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cavity.denoising.table import Table
+from cavity.numerics.types import Array
+from cavity.operators.indexing import stretches
+
+_FEW = 3
+# Short rows agree by chance. Past the most rows, a pair is far too faint to reach the spectrum.
+_FEWEST_COLUMNS, _MOST_ROWS = 200, 30_000
+_PROBES = 128
+# Markers are read to within this many entries for the probes, and operations for all pairs.
+_PROBED_ENTRIES, _OPERATIONS, _MIN_PROBED_MARKERS, _MIN_MARKERS = 4e6, 2e10, 384, 1500
+# Relatives of the third degree share an eighth of their noise, and the next half of that.
+_MIN_SHARE = 0.09
+# A row's eighth nearest stands for the nearest of the strangers.
+_STRANGER = 8
+
+
+@dataclass(frozen=True)
+class Repeats:
+    twins: Array
+    """For each row, a row that it repeats and that stays in the fit, or else itself."""
+    shares: Array
+    """The share of its noise that each row has in common with its twin."""
+
+    @staticmethod
+    def none(n: int) -> "Repeats":
+        return Repeats(np.arange(n), np.ones(n))
+
+    @property
+    def left_out(self) -> Array:
+        return np.asarray(self.twins != np.arange(len(self.twins)))
+
+
+def find(table: Table, hashes: Array, rng: np.random.Generator) -> Repeats:
+    none, (n, p) = Repeats.none(len(hashes)), table.sizes
+    _, first, groups = np.unique(hashes, return_index=True, return_inverse=True)
+    # Where few rows are distinct they are groups without noise, which is signal.
+    if p < _FEWEST_COLUMNS or n <= 2 * _STRANGER or len(first) < n / 4:
+        return none
+    twins, shares = np.where(table.active[0], first[groups], none.twins), np.ones(len(hashes))
+    if table.has_three_levels and not table.are_counts and n <= _MOST_ROWS:
+        rows = np.flatnonzero((twins == none.twins) & (table.counts[0] > 0.5 * p))
+        few = max(_PROBED_ENTRIES / n, _MIN_PROBED_MARKERS)
+        if _close_pairs(table, rows, rng.permutation(len(rows))[:_PROBES], few):
+            many = max(min(_OPERATIONS / n**2, 4 * _PROBED_ENTRIES / n), _MIN_MARKERS)
+            for later, earlier, share in _close_pairs(table, rows, np.arange(len(rows)), many):
+                if earlier < later and twins[earlier] == earlier:
+                    twins[later], shares[later] = earlier, share
+    found = Repeats(twins[twins], shares * shares[twins])
+    return found if found.left_out.sum() > _FEW else none
+
+
+def _calls(table: Table, rows: Array, columns: Array) -> Array:
+    """Genotypes as -1, 0, 1 or NaN, whatever their units. A column with no middle level is NaN."""
+    calls = np.empty((len(rows), len(columns)), np.float32)
+    # By columns, since that is how genotypes lie in a file.
+    for at in stretches(slice(0, len(columns)), max(2**20 // len(rows), 128)):
+        block = calls[:, at]
+        block[:] = table.data.entries(rows, columns[at])
+        low, high = np.fmin.reduce(block, axis=0), np.fmax.reduce(block, axis=0)
+        block -= (low + high) / 2
+        block *= 2 / (high - low).clip(1e-9)
+        has_middle = (np.abs(block) < 0.01).any(axis=0) & (high > low)
+        np.rint(block, out=block)
+        block[:, ~has_middle] = np.nan
+    return calls
+
+
+def _close_pairs(
+    table: Table, rows: Array, probes: Array, width: float
+) -> list[tuple[int, int, float]]:
+    """Related pairs of `rows`, the first in `rows[probes]`, and the share of noise that they have.
+
+    Strangers of one population differ by as much as they are heterozygous, whichever population it
+    is (Manichaikul et al. 2010). So the members of a rare group do not pass for relatives.
+    """
+    # A rare allele that two people share says little about the rest of their genomes.
+    common = np.flatnonzero(table.frequencies > 0.15)
+    # A pair reaches the spectrum once it shares √(n / p) of its noise, and a family far sooner.
+    harmless = max(_MIN_SHARE, 0.6 * table.sizes[0] / table.sizes[1])
+    if len(common) < _FEWEST_COLUMNS or len(rows) <= 2 * _STRANGER or harmless > 1:
+        return []
+    calls = _calls(table, rows, common[:: int(np.ceil(len(common) / width))])
+    seen = calls == calls
+    counts, markers = seen.sum(axis=1).clip(1), np.count_nonzero(seen.any(axis=0))
+    if markers < _FEWEST_COLUMNS:
+        return []
+    mixed = ((calls == 0).sum(axis=1) / counts).astype(np.float32)
+    calls[~seen], rates = 0, (counts / markers).astype(np.float32)
+    mask = seen.astype(np.float32) if np.quantile(rates, 0.01) < 0.97 else None
+    pairs: list[tuple[int, int, float]] = []
+    for start in range(0, len(probes), 512):
+        chosen = probes[start : start + 512]
+        both = np.outer(rates[chosen], rates * markers) if mask is None else mask[chosen] @ mask.T
+        expected = mixed[chosen, None] + mixed
+        shares = 2 - 2 * (1 - calls[chosen] @ calls.T / both.clip(1)) / expected.clip(1e-3)
+        shares[np.arange(len(chosen)), chosen] = -np.inf
+        # Chance gives a share of about 1.6 / √markers, or more under linkage, as strangers show.
+        strangers = np.median(np.partition(shares, -_STRANGER, axis=1)[:, -_STRANGER])
+        least = np.maximum(9 / np.sqrt(both.clip(1)), max(harmless, 2.5 * strangers))
+        which, others = np.nonzero((shares > least) & (expected > 0.1))
+        found = rows[chosen[which]], rows[others], shares[which, others].clip(max=1)
+        pairs += zip(*(each.tolist() for each in found), strict=True)
+    return pairs

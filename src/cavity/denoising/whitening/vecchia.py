@@ -1,0 +1,284 @@
+"""A sparse precision matrix over the features, in Vecchia's form.
+
+Each feature is regressed on the few earlier ones that explain its residual. What the regressions
+leave, the innovations, is uncorrelated.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cavity.denoising.whitening import partners
+from cavity.denoising.whitening.partners import Lines, agreement, price, unit_lines
+from cavity.numerics.compiled import kernel
+from cavity.numerics.threads import parallel_map
+from cavity.numerics.types import Array
+from cavity.operators.filters import Filter
+from cavity.operators.protocol import DataMatrix
+
+_MAX_PARENTS = 12
+# Neighbours in the order given are always candidates. Linkage seldom spans more markers, and where
+# it does, nearer ones carry it.
+_REACH = 256
+# Features are compared all with all in buckets of this size, which keeps the cost linear in p.
+_BUCKET, _HASHINGS = 6144, 3
+# A thousand rows show a correlation of 0.15, and leave an error of a thousandth in the variance
+# for each parent. A narrow table has a thinner bulk, and affords more.
+_MIN_ROWS, _SAMPLED_ENTRIES = 1000, 8e6
+# Among √(40 p) random features, 20 pairs are linked if each feature has one partner.
+_SCREENED = 40
+_MIN_CARRIERS = 5
+_MIN_SCREENED_ROWS, _SCREENED_ENTRIES = 500, 250_000
+
+
+@dataclass(frozen=True)
+class Linkage:
+    filter: Filter
+    innovations: Array
+    """The share of each feature's noise variance that its parents leave."""
+    optimism: float
+    """What the regressions gain in log-likelihood a row by fitting the sample's accidents."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The lines on `axis` of the residuals, at some `places` whose variances `factors` even out."""
+
+    residuals: DataMatrix
+    axis: int
+    places: Array
+    factors: Array
+
+    @staticmethod
+    def of(
+        residuals: DataMatrix, axis: int, weights: Array, count: int, rng: np.random.Generator
+    ) -> "Sample":
+        places = np.sort(rng.permutation(np.flatnonzero(weights))[:count])
+        return Sample(residuals, axis, places, np.sqrt(weights[places]))
+
+    def read(self, lines: Array) -> tuple[Array, Array]:
+        if self.axis:
+            return unit_lines(self.residuals.entries(self.places, lines).T, self.factors)
+        return unit_lines(self.residuals.entries(lines, self.places), self.factors)
+
+
+@dataclass(frozen=True)
+class Links:
+    """A screen's estimate of a line's earlier partners: next to it, within `_REACH`, and beyond."""
+
+    adjacent: float
+    near: float
+    distant: float
+
+    @property
+    def total(self) -> float:
+        return self.adjacent + self.near + self.distant
+
+
+def _linkable(frequencies: Array, rows: int) -> Array:
+    """A feature that is hardly seen in a sample leaves only the fit there, which all such share."""
+    return np.flatnonzero(frequencies * rows >= _MIN_CARRIERS)
+
+
+def _screened_pairs(features: int) -> int:
+    return int(np.sqrt(_SCREENED * features) / 2) + 32
+
+
+def screened_rows(features: int) -> int:
+    return max(_SCREENED_ENTRIES // (2 * _screened_pairs(features)), _MIN_SCREENED_ROWS)
+
+
+def screen(
+    residuals: DataMatrix,
+    weights: Array,
+    frequencies: Array,
+    rng: np.random.Generator,
+    axis: int = 1,
+) -> Links:
+    """Look for linked pairs at the cost of a thin product on some rows.
+
+    `weights` are the precisions along the lines, and `frequencies` as in `Table`, or 0.
+    """
+    rows = min(screened_rows(int(np.count_nonzero(frequencies))), int(np.count_nonzero(weights)))
+    if len(lines := _linkable(frequencies, rows)) < 2:
+        return Links(0, 0, 0)
+    # Runs of two, so that the order given is tried as well as any other.
+    firsts = rng.permutation(len(lines))[: _screened_pairs(len(lines))]
+    places = np.unique(np.r_[firsts, firsts + 1].clip(max=len(lines) - 1))
+    prices = np.array([price(len(places)) + 4, price(len(places) ** 2 / 2) + 4])
+    units = Sample.of(residuals, axis, weights, rows, rng).read(lines[places])[0]
+    pivots = units[rng.permutation(len(places))[: partners.PIVOTS]]
+    found = partners.earlier_partners(Lines.of(units, pivots), places, prices)[0]
+    # A line counts once, so that one group of lines does not speak for all.
+    apart = np.where(found >= 0, places[:, None] - places[found], np.inf).min(axis=1)
+    adjacent = np.count_nonzero(apart == 1) / max(int((np.diff(places) == 1).sum()), 1)
+    others = np.array([(apart > 1) & (apart <= _REACH), (apart > _REACH) & np.isfinite(apart)])
+    near, distant = others.mean(axis=1) * len(lines) / len(places)
+    return Links(float(adjacent), float(near), float(distant))
+
+
+def learn(
+    residuals: DataMatrix,
+    weights: Array,
+    frequencies: Array,
+    links: Links,
+    rng: np.random.Generator,
+    has_signal: bool,
+) -> Linkage:
+    """The regressions, in rows with the precisions `weights`.
+
+    `has_signal` says that no component has been taken out of the residuals yet.
+    """
+    p = residuals.shape[1]
+    sample = Sample.of(residuals, 1, weights, max(_MIN_ROWS, int(_SAMPLED_ENTRIES / p)), rng)
+    columns = _linkable(frequencies, len(sample.places))
+    pivots = sample.read(np.sort(rng.permutation(columns)[: partners.PIVOTS]))[0]
+    # A neighbour d places back is one of d² candidates, until that is all of them.
+    prices = np.minimum([price(d * d) for d in range(1, _REACH + 1)], price(len(columns)))
+    prices[-1] = price(len(columns))
+    blocks = np.array_split(np.arange(len(columns)), -(-len(columns) // _BUCKET))
+    distant = np.full((len(columns), 0), -1)
+    if links.distant and len(blocks) > 1:
+        distant = _distant_candidates(sample, columns, blocks, pivots, prices, rng)
+    reach = None if len(blocks) == 1 else _REACH
+    cost = np.log(len(sample.places)) + 2
+
+    def regress(block: Array) -> tuple[Array, ...]:
+        run = np.arange(max(block[0] - _REACH, 0), block[-1] + 1)
+        far = distant[block]
+        needed = np.union1d(run, far[far >= 0])
+        units, lengths = sample.read(columns[needed])
+        first = len(needed) - len(run)
+        lines = Lines.of(units[first:], pivots)
+        near = partners.earlier_partners(lines, run, prices, reach)[0]
+        near = (_within_reach(near) if has_signal else near)[-len(block) :]
+        candidates = np.hstack(
+            [np.where(near < 0, -1, near + first), np.where(far < 0, -1, needed.searchsorted(far))]
+        )
+        parents, slopes, left = _forward_selection(units, candidates, cost)
+        children, slots = np.nonzero(parents >= 0)
+        chosen, own = parents[children, slots], children + len(needed) - len(block)
+        slopes = slopes[children, slots] * lengths[own] / lengths[chosen]
+        return columns[needed[own]], columns[needed[chosen]], slopes, left
+
+    children, parents, slopes, left = map(
+        np.concatenate, zip(*parallel_map(regress, blocks), strict=True)
+    )
+    innovations = np.ones(p)
+    innovations[columns] = left
+    # Akaike's 1 for each parent, and as much again for having chosen it.
+    optimism = len(parents) * (1 / len(sample.places) + 1 / np.count_nonzero(weights))
+    return Linkage(Filter.of(children, parents, slopes, p), innovations, optimism)
+
+
+def _within_reach(found: Array) -> Array:
+    """Where the order means something, only the partners at distances at which linkage shows.
+
+    What features share however far apart they are is then taken for a component.
+    """
+    count, is_found = len(found), found >= 0
+    octaves = np.log2(np.arange(1, max(count, 2))).astype(int)
+    places = octaves[((np.arange(count)[:, None] - found) - 1).clip(0, len(octaves) - 1)]
+    pairs = np.bincount(octaves, count - np.arange(1, len(octaves) + 1))
+    links = np.bincount(places[is_found], minlength=len(pairs))
+    far = slice(max(len(pairs) - 3, 1), None)
+    expected = 3 * (links[far].sum() + 1) / max(pairs[far].sum(), 1) * pairs
+    shows = links > expected + 3 * np.sqrt(expected)
+    return np.where(is_found & shows[places], found, -1) if shows[0] else found
+
+
+def _distant_candidates(
+    sample: Sample,
+    columns: Array,
+    blocks: list[Array],
+    pivots: Array,
+    prices: Array,
+    rng: np.random.Generator,
+) -> Array:
+    """Partners anywhere, by locality-sensitive hashing.
+
+    A feature's hash is the nearest of some random directions, which linked ones tend to share.
+    """
+    directions = rng.standard_normal((len(sample.places), _HASHINGS * len(blocks)), np.float32)
+    directions /= np.linalg.norm(directions, axis=0)
+
+    def hashes(block: Array) -> Array:
+        sizes = np.abs(sample.read(columns[block])[0] @ directions)
+        return np.asarray(sizes.reshape(len(block), _HASHINGS, -1).argmax(axis=2))
+
+    def search(bucket: Array) -> tuple[Array, Array]:
+        lines = Lines.of(sample.read(columns[bucket])[0], pivots)
+        found = partners.earlier_partners(lines, bucket, prices)[0][:, :_MAX_PARENTS]
+        return bucket, np.where(found < 0, -1, bucket[found])
+
+    candidates = np.full((len(columns), _HASHINGS, _MAX_PARENTS), -1, np.int32)
+    for at, keys in enumerate(np.vstack(parallel_map(hashes, blocks)).T):
+        order = np.argsort(keys, kind="stable")
+        for bucket, found in parallel_map(search, [np.sort(order[block]) for block in blocks]):
+            candidates[bucket, at] = found
+    return candidates.reshape(len(columns), -1)
+
+
+@kernel
+def _dot(a: Array, b: Array) -> float:
+    total = np.float32(0)
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return float(total)
+
+
+@kernel
+def _add(total: Array, factor: float, term: Array) -> None:
+    for i in range(len(total)):
+        total[i] += np.float32(factor) * term[i]
+
+
+@kernel
+def _forward_selection(units: Array, candidates: Array, cost: float) -> tuple[Array, Array, Array]:
+    """For each of the last lines: its parents or -1, their slopes, and the variance left.
+
+    A candidate enters while the squared z-score of its partial correlation passes `cost`.
+    """
+    (count, width), n = candidates.shape, units.shape[1]
+    parents, slopes = np.full((count, _MAX_PARENTS), -1), np.zeros((count, _MAX_PARENTS))
+    left, along, slots = np.ones(count), np.zeros(_MAX_PARENTS), np.zeros(_MAX_PARENTS, np.int64)
+    basis, rest = np.zeros((_MAX_PARENTS, n), np.float32), np.zeros(n, np.float32)
+    overlaps, pulls, sizes = np.zeros((_MAX_PARENTS, width)), np.zeros(width), np.zeros(width)
+    for j in range(count):
+        own, taken = units[len(units) - count + j], 0
+        for i in range(n):
+            rest[i] = own[i]
+        for c in range(width):
+            sizes[c] = candidates[j, c] >= 0
+            pulls[c] = _dot(own, units[candidates[j, c]]) if sizes[c] else 0.0
+        while taken < _MAX_PARENTS and left[j] > 1e-4:
+            best, gain = -1, cost * left[j] / max(n - taken - 1, 1)
+            for c in range(width):
+                # A candidate that the chosen ones all but determine would get a wild slope.
+                if sizes[c] > 0.01 and pulls[c] ** 2 > gain * sizes[c]:
+                    best, gain = c, pulls[c] ** 2 / sizes[c]
+            if best < 0:
+                break
+            length, direction = np.sqrt(sizes[best]), basis[taken]
+            for i in range(n):
+                direction[i] = units[candidates[j, best], i] / length
+            for t in range(taken):
+                _add(direction, -overlaps[t, best] / length, basis[t])
+            if taken and agreement(rest, direction) <= cost / 2:
+                sizes[best] = 0.0
+                continue
+            along[taken], slots[taken] = pulls[best] / length, best
+            _add(rest, -along[taken], direction)
+            left[j] = max(left[j] - gain, 1e-6)
+            for c in range(width):
+                if sizes[c] > 0.01:
+                    overlaps[taken, c] = _dot(direction, units[candidates[j, c]])
+                    pulls[c] -= along[taken] * overlaps[taken, c]
+                    sizes[c] -= overlaps[taken, c] ** 2
+            taken += 1
+        for t in range(taken - 1, -1, -1):
+            slope = along[t]
+            for later in range(t + 1, taken):
+                slope -= overlaps[t, slots[later]] * slopes[j, later]
+            parents[j, t], slopes[j, t] = candidates[j, slots[t]], slope / overlaps[t, slots[t]]
+    return parents, slopes, left

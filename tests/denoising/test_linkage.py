@@ -1,0 +1,112 @@
+"""Noise that features share with a few others, in any order and any units."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import cavity
+from benchmarks.planted import clusters, error, linked, linked_genotypes, pca, signal, with_gaps
+from cavity.denoising.whitening import partners, vecchia
+from cavity.operators.convert import as_matrix
+from cavity.operators.streaming import stream
+
+
+def blocks(rng, n, p, width=4, correlation=0.6):
+    shared = rng.standard_normal((n, p))[:, np.arange(p) // width]
+    return correlation**0.5 * shared + (1 - correlation) ** 0.5 * rng.standard_normal((n, p))
+
+
+def disguised(rng, x):
+    return rng.permutation(x, axis=1) * rng.lognormal(size=x.shape[1]) + rng.normal(size=x.shape[1])
+
+
+def study(seed, n, p, noise, strength=4):
+    rng = np.random.default_rng(seed)
+    truth = clusters(rng, n, 2)
+    return signal(truth, rng.standard_normal((p, 2)), [strength] * 2) + noise(rng, n, p), truth
+
+
+NOISES = [partial(linked, correlation=0.45), partial(linked, correlation=0.7), blocks]
+
+
+@pytest.mark.parametrize(("n", "p"), [(300, 300), (800, 200), (100, 1000)])
+@pytest.mark.parametrize("noise", [*NOISES, linked_genotypes])
+def test_correlated_columns_in_any_order_are_not_components(n, p, noise):
+    rng = np.random.default_rng(0)
+    assert cavity.denoise(noise(rng, n, p)[:, rng.permutation(p)]).rank == 0
+
+
+@pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.parametrize(("n", "p", "missing"), [(300, 600, 0), (1500, 160, 0), (600, 300, 0.2)])
+def test_the_rank_depends_on_neither_order_nor_units(n, p, missing, noise):
+    (x, truth), rng = study(0, n, p, noise), np.random.default_rng(1)
+    x = with_gaps(rng, x, missing)
+    for fit in map(cavity.denoise, (x, disguised(rng, x))):
+        assert fit.rank == 2 and fit.diagnostics.linked_share > 0.5
+        assert error(truth, fit.scores) < 0.6 * error(truth, pca(x, 2))
+
+
+def test_loadings_stay_in_the_terms_of_the_features():
+    rng = np.random.default_rng(0)
+    clean = signal(clusters(rng, 600, 2), rng.standard_normal((300, 2)), [12, 10])
+    fit = cavity.denoise(clean + linked(rng, 600, 300, 0.7))
+    assert fit.diagnostics.linked_share > 0.9
+    assert ((fit.reconstruct() - clean) ** 2).sum() < 0.04 * (clean**2).sum()
+
+
+def test_the_regressions_of_a_chain_are_recovered():
+    x = linked(np.random.default_rng(0), 4000, 60, 0.7)
+    given = as_matrix(x), np.ones(4000), np.ones(60), vecchia.Links(1, 0, 0)
+    found = vecchia.learn(*given, np.random.default_rng(0), has_signal=False)
+    assert_allclose(found.filter.times(np.eye(60)), np.eye(60) - 0.7 * np.eye(60, k=-1), atol=0.07)
+    assert_allclose(found.innovations[1:], 0.51, atol=0.04)
+
+
+def test_distant_partners_are_found_without_comparing_all_pairs(monkeypatch):
+    rng, pairs, search = np.random.default_rng(0), [], partners.earlier_partners
+
+    def counted(lines, places, prices, reach=None):
+        pairs.append(len(places) * (2 * reach if reach else len(places) / 2))
+        return search(lines, places, prices, reach)
+
+    monkeypatch.setattr(partners, "earlier_partners", counted)
+    monkeypatch.setattr(vecchia, "_BUCKET", 500)
+    x = rng.permutation(blocks(rng, 100, 12_000, width=2, correlation=0.9), axis=1)
+    given = as_matrix(x), np.ones(100), np.ones(12_000), vecchia.Links(0, 0, 1)
+    found = vecchia.learn(*given, rng, has_signal=False)
+    assert np.count_nonzero(found.innovations < 0.4) > 0.8 * 6000
+    assert sum(pairs) < 0.3 * 12_000**2 / 2
+
+
+def test_unlinked_data_learn_no_filter(monkeypatch):
+    monkeypatch.setattr(vecchia, "learn", None)
+    for n, p in ((200, 100), (2000, 100), (200, 5000)):
+        x, _ = study(0, n, p, lambda rng, *shape: rng.standard_normal(shape), strength=2.5)
+        assert cavity.denoise(x).rank == 2
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_streamed_matrix_gets_the_same_filter(axis):
+    x = disguised(np.random.default_rng(1), study(0, 600, 700, NOISES[1])[0])
+    lines = np.moveaxis(x, axis, 0)
+    streamed = stream(
+        lambda start, stop: np.moveaxis(lines[start:stop], 0, axis),
+        x.shape,
+        axis,
+        lines[0].nbytes,
+        4e6,
+    )
+    assert len(streamed.places) > 2
+    assert_allclose(cavity.denoise(streamed).scores, cavity.denoise(x).scores, atol=1e-3)
+
+
+def test_rows_in_a_time_series_are_not_components():
+    x, _ = study(0, 400, 600, lambda rng, n, p: linked(rng, p, n, 0.6).T)
+    assert cavity.denoise(x).rank == 2
+
+
+def test_the_scales_of_a_questionnaire_are_components():
+    answers = np.rint(3 + blocks(np.random.default_rng(0), 1000, 50, 10, 0.35)).clip(1, 5)
+    assert cavity.denoise(answers).rank == 5

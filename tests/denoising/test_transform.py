@@ -1,0 +1,96 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import cavity
+from benchmarks.planted import clusters, drifted, error, linked, planted, signal, with_gaps
+
+
+def test_new_groups_lie_as_far_apart_as_fitted_ones():
+    ratios = []
+    for seed in range(4):
+        x, truth = planted(seed, 300, 5000, [2.4], scores=clusters)
+        fit, upper = cavity.denoise(x[:100]), truth[:, 0] > 0
+        scores = np.r_[fit.scores, fit.transform(x[100:])][:, 0]
+        apart = [
+            scores[at][upper[at]].mean() - scores[at][~upper[at]].mean()
+            for at in (np.s_[:100], np.s_[100:])
+        ]
+        ratios.append(apart[1] / apart[0])
+    assert np.mean(ratios) == pytest.approx(1, abs=0.07)
+
+
+@pytest.mark.parametrize("noise", ["Student, 3 degrees", "uneven rows and columns", "30% missing"])
+def test_new_rows_are_scored_as_well_as_fitted_ones(noise):
+    x, truth = planted(0, 800, 500, [5, 3], noise)
+    fit = cavity.denoise(x[:400])
+    new = fit.transform(x[400:])
+    assert error(truth[400:], new - new.mean(axis=0)) == pytest.approx(fit.error.mean(), rel=0.25)
+    assert_allclose(new.std(axis=0), fit.scores.std(axis=0), rtol=0.15)
+
+
+def test_fitted_rows_are_recognised_and_features_matched_by_name():
+    x = with_gaps(np.random.default_rng(0), planted(0, 120, 200, [4, 3])[0], 0.05)
+    frame = pd.DataFrame(x).add_prefix("gene ")
+    fit = cavity.denoise(frame[:100])
+    mixed = fit.transform(frame.iloc[90:, ::-1])
+    assert_array_equal(mixed[:10], fit.scores[90:])
+    assert_allclose(mixed[10:], fit.transform(x[100:]))
+    gapped = np.where(np.arange(200) < 50, np.nan, x[100:])
+    with pytest.warns(UserWarning, match="50 had no match"):
+        assert_allclose(fit.transform(frame.iloc[100:, 50:]), fit.transform(gapped))
+    with pytest.raises(ValueError, match="150 features"):
+        fit.transform(x[:, 50:])
+
+
+def test_a_block_is_reconstructed_by_position_mask_or_name():
+    fit = cavity.denoise(pd.DataFrame(planted(0, 50, 40, [4])[0]).add_prefix("g"))
+    block = fit.reconstruct()[np.ix_([3, 4], [9, 2])]
+    assert_allclose(fit.reconstruct(rows=slice(3, 5), columns=["g9", "g2"]), block)
+    assert_allclose(fit.reconstruct(np.isin(np.arange(50), [3, 4]), [9, 2]), block)
+    for wrong in (["g99"], [40]):
+        with pytest.raises(ValueError, match="column"):
+            fit.reconstruct(columns=wrong)
+
+
+def test_a_projection_has_what_the_fit_has_of_its_own_rows():
+    x, _ = planted(0, 260, 400, [4, 3], scores=clusters)
+    x[[3, 250]] *= 2
+    x[255] = np.nan
+    fit = cavity.denoise(x[:200])
+    found = fit.project(x[::-1])
+    for name in ("scores", "scores_sd", "field_scores", "field_sd", "noise", "observed"):
+        assert_array_equal(getattr(found, name)[60:], getattr(fit, name)[::-1])
+    assert found.outliers.tolist() == [259 - 250, 259 - 3]
+    assert (found.observed[4], found.observed[5]) == (0, 400) and np.isinf(found.field_sd[4]).all()
+    assert_array_equal(found.scores, fit.transform(x[::-1]))
+    assert_allclose(fit.project(x[[230]]).field_scores[0], found.field_scores[29])
+
+
+@pytest.mark.parametrize("correlation", [0, 0.8])
+@pytest.mark.parametrize("missing", [0, 0.2, 0.9])
+def test_field_intervals_hold_for_fitted_and_new_rows(correlation, missing):
+    rng = np.random.default_rng(0)
+    truth = rng.standard_normal((1000, 1))
+    x = signal(truth, rng.standard_normal((800, 1)), [8]) + linked(rng, 1000, 800, correlation)
+    fit = cavity.denoise(x[:500])
+    slope, offset = np.polyfit(truth[:500, 0], fit.field_scores[:, 0], 1)
+    new = fit.project(with_gaps(rng, x[500:], missing))
+    for rows, own in ((fit, truth[:500]), (new, truth[500:])):
+        covered = np.abs(rows.field_scores - slope * own - offset) < 1.645 * rows.field_sd
+        assert 0.85 < covered.mean() < 0.95
+
+
+@pytest.mark.parametrize("share", [0.25, 0.5])
+def test_sparse_admixed_samples_are_not_drawn_onto_the_fitted_groups(share):
+    rng = np.random.default_rng(0)
+    first, second = drifted(rng, 2, 10_000, 0.08)
+    fit = cavity.denoise(rng.binomial(2, np.repeat([first, second], 80, axis=0)), rank=1)
+    step = second - first
+    new = with_gaps(rng, 2.0 * rng.binomial(1, first + share * step, (200, 10_000)), 0.98)
+    found, (start, stop) = fit.project(new), fit.scores.reshape(2, 80).mean(axis=1)
+    misses = (found.scores[:, 0] - start) / (stop - start) - share
+    least_squares = np.nansum((new / 2 - first) * step, axis=1) / (np.isfinite(new) @ step**2)
+    assert np.linalg.norm(misses) < 1.1 * np.linalg.norm(least_squares - share)
+    assert np.mean(np.abs(misses) < 1.645 * found.scores_sd[:, 0] / abs(stop - start)) > 0.8
