@@ -8,7 +8,7 @@ from scipy import sparse
 import cavity
 from cavity import amp, priors, state_evolution
 from cavity.algorithms.onsager import Side
-from cavity.algorithms.spectral_start import facing
+from cavity.algorithms.spiked.spectral_start import facing
 from cavity.denoisers import Bayes, Polynomial, SoftThreshold
 from tests.agreement import BIASED, CORNERS, LISTED, difference, gap, hint, path, wigner
 

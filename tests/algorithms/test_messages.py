@@ -2,8 +2,8 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from cavity.algorithms.bethe_hessian import spectrum
-from cavity.algorithms.messages import Messages, normalise
+from cavity.algorithms.networks.bethe_hessian import spectrum
+from cavity.algorithms.networks.messages import Messages, normalise
 from cavity.files.networks.objects import as_graph
 from cavity.models.blocks import BlockModel
 

@@ -10,7 +10,7 @@ from cavity.models.entrywise import EntrywiseNoise
 from cavity.models.invariant import InvariantNoise
 from cavity.models.profile import VarianceProfile
 from cavity.numerics.cumulants import free_cumulants
-from cavity.theory.evolution.ledger import Ledger
+from cavity.theory.evolution.memory import Ledger
 from tests.agreement import BIASED, difference, gap, path, wigner
 
 MODEL = cavity.SpikedWigner(BIASED, 2)

@@ -87,6 +87,6 @@ def test_annotate_recognises_raw_counts(cells):
     fit = cavity.annotate(cells)
     assert "raw counts" in cells.uns["pca"]["notes"][0]
     assert_array_equal(fit.scores, cavity.annotate(cells, counts=True).scores)
-    assert cavity.annotate(cells, counts=False).model.depth is None
+    assert cavity.annotate(cells, counts=False).calibration.depth is None
     cells.X = cells.X.log1p()
-    assert cavity.annotate(cells).model.depth is None
+    assert cavity.annotate(cells).calibration.depth is None

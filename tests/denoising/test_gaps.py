@@ -3,7 +3,7 @@ import pytest
 
 import cavity
 from benchmarks.planted import error, mirrored, planted, with_gaps
-from cavity.operators.observed import ObservedEntries
+from cavity.operators.sparse.observed import ObservedEntries
 
 
 @pytest.mark.parametrize("share", [0.2, 0.35, 0.5])

@@ -58,7 +58,7 @@ def test_loadings_stay_in_the_terms_of_the_features():
 
 def test_the_regressions_of_a_chain_are_recovered():
     x = linked(np.random.default_rng(0), 4000, 60, 0.7)
-    given = as_matrix(x), np.ones(4000), np.ones(60), vecchia.Links(1, 0, 0)
+    given = as_matrix(x), np.ones(4000), np.ones(60), vecchia.LinkRates(1, 0, 0)
     found = vecchia.learn(*given, np.random.default_rng(0), has_signal=False)
     assert_allclose(found.filter.times(np.eye(60)), np.eye(60) - 0.7 * np.eye(60, k=-1), atol=0.07)
     assert_allclose(found.innovations[1:], 0.51, atol=0.04)
@@ -74,7 +74,7 @@ def test_distant_partners_are_found_without_comparing_all_pairs(monkeypatch):
     monkeypatch.setattr(partners, "earlier_partners", counted)
     monkeypatch.setattr(vecchia, "_BUCKET", 500)
     x = rng.permutation(blocks(rng, 100, 12_000, width=2, correlation=0.9), axis=1)
-    given = as_matrix(x), np.ones(100), np.ones(12_000), vecchia.Links(0, 0, 1)
+    given = as_matrix(x), np.ones(100), np.ones(12_000), vecchia.LinkRates(0, 0, 1)
     found = vecchia.learn(*given, rng, has_signal=False)
     assert np.count_nonzero(found.innovations < 0.4) > 0.8 * 6000
     assert sum(pairs) < 0.3 * 12_000**2 / 2

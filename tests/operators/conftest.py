@@ -5,7 +5,7 @@ import pytest
 
 from cavity.operators.convert import as_matrix
 from cavity.operators.filters import Filter
-from cavity.operators.protocol import LowRank, Score
+from cavity.operators.protocol import LowRank, ScoreTable
 
 
 def _close(found, expected, tolerance):
@@ -78,13 +78,13 @@ def _check_matrix(matrix, x, tolerance, rounding=0.07):
     _check_view(standard.select(rows, columns), y[np.ix_(rows, columns)], tolerance)
     block, edges = rng.normal(size=(p, 2)), [0, p // 4, p // 4, p // 2, p]
     terms = [np.nan_to_num(y[:, a:b]) @ block[a:b] for a, b in pairwise(edges)]
-    _close(np.stack(list(standard.stretch_products(block, edges))), np.stack(terms), tolerance)
+    _close(np.stack(list(standard.block_products(block, edges))), np.stack(terms), tolerance)
     fit = LowRank(rng.normal(size=(n, 2)), rng.normal(size=(p, 2)))
     by_row, by_column = rng.uniform(0.5, 2, n), rng.uniform(0.5, 2, p)
     rest = (y - fit.left @ fit.right.T) * np.outer(by_row, by_column)
     _check_view(standard.residual(fit, by_row, by_column, None), rest, tolerance)
     grid = np.linspace(-3, 3, 17)
-    scored = standard.residual(fit, by_row, by_column, Score(3.0, np.tanh(grid)))
+    scored = standard.residual(fit, by_row, by_column, ScoreTable(3.0, np.tanh(grid)))
     _check_view(scored, np.interp(rest, grid, np.tanh(grid)), 10 * tolerance)
     _check_products(
         scored.columns(p // 3, p), np.interp(rest, grid, np.tanh(grid))[:, p // 3 :], 10 * tolerance

@@ -10,8 +10,8 @@ import pytest
 import cavity
 from benchmarks import inputs
 from cavity.cli.main import main
-from cavity.operators.cluster import distribute
 from cavity.operators.convert import as_matrix
+from cavity.operators.out_of_core.cluster import distribute
 from cavity.operators.summaries import InfiniteEntry
 
 distributed = pytest.importorskip("distributed")
@@ -72,7 +72,7 @@ def test_the_command_on_a_scheduler(cluster, tmp_path):
 
 
 def test_the_scheduler_need_not_load_the_kernels():
-    code = "import sys, cavity.operators.remote; sys.exit('numba' in sys.modules)"
+    code = "import sys, cavity.operators.out_of_core.remote; sys.exit('numba' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import cavity
-from cavity.operators import walking
+from cavity.operators.dense import walking
 from cavity.operators.streaming import stream
 
 
 @pytest.fixture(autouse=True)
 def several_tasks_on_several_threads(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
-    monkeypatch.setattr(walking, "_SMALLEST_TASK", 2**10)
+    monkeypatch.setattr(walking, "_MIN_TASK", 2**10)
 
 
 def test_threads_share_a_matrix_and_a_stream(planted):

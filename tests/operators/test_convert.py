@@ -7,9 +7,9 @@ from scipy.sparse.linalg import aslinearoperator
 
 from cavity.operators.convert import as_matrix, as_operator
 from cavity.operators.genotypes import PackedGenotypes, pack
-from cavity.operators.observed import ObservedEntries
-from cavity.operators.protocol import LowRank, Score
-from cavity.operators.stacking import stack_columns
+from cavity.operators.out_of_core.stacking import stack_columns
+from cavity.operators.protocol import LowRank, ScoreTable
+from cavity.operators.sparse.observed import ObservedEntries
 from cavity.operators.views import LessDiagonal, PlusLowRank, Scaled, Transposed
 
 
@@ -54,7 +54,7 @@ def test_costs_follow_the_stored_entries(sparse):
     entries = scipy.sparse.coo_array((np.full(len(at), 2.0), (at, at)), shape=(n, n))
     matrix = as_matrix(entries) if sparse else ObservedEntries(at, at, entries.data, (n, n))
     ones = np.ones(n)
-    score = None if sparse else Score(5.0, np.array([-5.0, 5.0]))
+    score = None if sparse else ScoreTable(5.0, np.array([-5.0, 5.0]))
     view = matrix.residual(LowRank(ones[:, None], ones[:, None]), ones, ones, score)
     assert view.squares(None, ones, ones)[0][0] == pytest.approx(n if sparse else 1)
     assert view.matmat(ones[:, None])[0, 0] == pytest.approx(2 - n if sparse else 1)

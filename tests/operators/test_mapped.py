@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cavity.operators import mapped
 from cavity.operators.genotypes import PackedGenotypes
+from cavity.operators.out_of_core import mapped
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/smaps").exists(), reason="needs Linux")
 

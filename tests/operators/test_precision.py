@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cavity.numerics.threads import thread_count
-from cavity.operators import walking
 from cavity.operators.convert import as_matrix, as_operator
+from cavity.operators.dense import walking
+from cavity.operators.dense.products import INTEGERS
 from cavity.operators.genotypes import PackedGenotypes, pack
-from cavity.operators.products import INTEGERS
-from cavity.operators.protocol import LowRank, Score
+from cavity.operators.protocol import LowRank, ScoreTable
 
 
 def normal(*shape, seed=0):
@@ -118,7 +118,7 @@ def test_the_rounded_copy_holds_the_fit_and_the_score(check_products):
     noise = normal(150, 90, seed=1)
     matrix = as_matrix(fit.left @ fit.right.T + noise)
     compact = matrix.residual(
-        fit, np.ones(150), np.ones(90), Score(1.0, np.array([-1, 1]))
+        fit, np.ones(150), np.ones(90), ScoreTable(1.0, np.array([-1, 1]))
     ).compact(0)
     assert compact.products.arithmetic == INTEGERS
     check_products(compact, noise.clip(-1, 1), 0.04)
@@ -138,7 +138,7 @@ def test_genotypes_less_a_fit_need_no_copy(missing, counts, check_products):
 
 @pytest.mark.parametrize("order", "CF")
 def test_symmetric_products_read_one_triangle(order, check_products, monkeypatch):
-    monkeypatch.setattr(walking, "_SMALLEST_TASK", 2**10)
+    monkeypatch.setattr(walking, "_MIN_TASK", 2**10)
     half = np.random.default_rng(0).standard_t(3, (700, 700))
     x = np.asarray(half + half.T, order=order)
     view = as_matrix(x).standardized(np.full(700, 0.5), np.full(700, 2.0)).symmetric()

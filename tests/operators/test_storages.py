@@ -10,11 +10,11 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cavity.operators import walking
 from cavity.operators.convert import as_matrix
+from cavity.operators.dense import walking
 from cavity.operators.genotypes import PackedGenotypes, pack
-from cavity.operators.observed import ObservedEntries
-from cavity.operators.stacking import stack_columns, take_columns
+from cavity.operators.out_of_core.stacking import stack_columns, take_columns
+from cavity.operators.sparse.observed import ObservedEntries
 from cavity.operators.summaries import InfiniteEntry
 
 
@@ -100,7 +100,7 @@ def test_whole_numbers(dtype, counts, check_matrix):
 @pytest.mark.parametrize("name", ["float64", "fortran", "packed", "csr", "csc"])
 @pytest.mark.parametrize("shape", [(1100, 530), (9, 33000)])
 def test_many_tasks_and_tiles(name, shape, counts, check_matrix, monkeypatch):
-    monkeypatch.setattr(walking, "_SMALLEST_TASK", 2**10)
+    monkeypatch.setattr(walking, "_MIN_TASK", 2**10)
     monkeypatch.setattr(walking, "_TILE_BYTES", 2**17)
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     make, tolerance = WITH_MISSING[name]

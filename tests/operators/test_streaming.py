@@ -37,7 +37,7 @@ def test_a_pass_reads_each_block_once_within_the_budget():
     view = matrix.standardized(np.zeros(250), np.ones(250)).compact(least=0)
     view.round_trip(np.ones((250, 4)), np.ones(4000), 1)
     tracemalloc.start()
-    view.by_stretch(np.ones((250, 1)), [0, 100, 200, 250])
+    view.by_block(np.ones((250, 1)), [0, 100, 200, 250])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert passes(matrix) == (2, 2)

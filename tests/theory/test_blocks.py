@@ -6,8 +6,8 @@ import cavity
 from cavity import priors
 from cavity.models.blocks import BlockModel
 from cavity.models.subgraphs import PlantedSubgraph
-from cavity.theory import blocks
-from cavity.theory.population import population_dynamics
+from cavity.theory.networks import blocks
+from cavity.theory.networks.population import population_dynamics
 
 
 @pytest.mark.parametrize(("snr", "overlap"), [(0.9, 0), (1.5, 0.583), (2.5, 0.874)])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from cavity import SpikedRectangular, SpikedWigner, VarianceProfile, limits, priors, thresholds
 from cavity.theory.limits import potential
-from cavity.theory.pca import pca_limit
+from cavity.theory.spiked.pca import pca_limit
 from tests.reference_priors import mixtures, prior_of
 
 GAUSSIAN = priors.Gaussian()

@@ -8,9 +8,9 @@ from scipy import integrate, optimize, special
 from cavity import SpikedRectangular, SpikedWigner, limits, priors, thresholds
 from cavity.theory import phases
 from cavity.theory.branches import Branches
-from cavity.theory.critical import critical_sparsity
 from cavity.theory.curve import Curve, Line, Points
 from cavity.theory.phases import phase_diagram
+from cavity.theory.spiked.critical import critical_sparsity
 from cavity.theory.thresholds import thresholds_from
 from tests.reference_priors import FAMILIES, mixtures, prior_of
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from cavity.algorithms.run import Run, own_threads
-from cavity.algorithms.spiked import run_spiked
+from cavity.algorithms.spiked.gaussian import run_spiked
 from cavity.models.rectangular import SpikedRectangular
 from cavity.models.wigner import SpikedWigner
 from cavity.theory.dispatch import ByModel, unsupported

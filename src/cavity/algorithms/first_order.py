@@ -13,16 +13,16 @@ from cavity.algorithms.run import (
     pass_messages,
     schedule,
 )
-from cavity.algorithms.scaled_matrix import ScaledMatrix, signal_rows
-from cavity.algorithms.spectral_start import facing, linear_estimates
+from cavity.algorithms.spiked.scaled_matrix import ScaledMatrix, signal_rows
+from cavity.algorithms.spiked.spectral_start import facing, linear_estimates
 from cavity.models.rectangular import SpikedRectangular
 from cavity.models.wigner import SpikedWigner
 from cavity.numerics.types import Seed
-from cavity.theory.evolution.options import Options
+from cavity.theory.evolution.options import AmpOptions
 from cavity.theory.evolution.starts import Spectral
 from cavity.theory.first_order import (
     Iterate,
-    Matrix,
+    LimitMatrix,
     Update,
     bounded,
     first_order_plan,
@@ -51,7 +51,7 @@ def first_order(
     `signal` are as in `cavity.amp`. In the rectangular model each w is a pair (u, v), and the
     products are `a @ v` and `a.T @ u`.
     """
-    options = Options(steps, start=start, signal=signal, tolerance=tolerance, progress=progress)
+    options = AmpOptions(steps, start=start, signal=signal, tolerance=tolerance, progress=progress)
     plan, rng = first_order_plan(model, update, options), own_generator(seed)
     rules, matrix = schedule(options), ScaledMatrix.of(data, plan.layout)
     layout = plan.layout
@@ -62,7 +62,7 @@ def first_order(
         truths = facing(truths, first)
     else:
         first = plan.with_resting(plan.start.draw(sizes[0], plan.signals[0], rng), sizes[-1])
-    a, counts = Matrix(sizes, matrix.product), [0]
+    a, counts = LimitMatrix(sizes, matrix.product), [0]
 
     def move(iterates: _Iterates, *_: float) -> _Iterates:
         moved = next_iterate(plan, update, a, iterates)

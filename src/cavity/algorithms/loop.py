@@ -17,7 +17,7 @@ Record = TypeVar("Record")
 Progress = Callable[[str, int, int], None]
 """Told the name of a stage, the steps done and the most that it may take."""
 
-_MOST_DAMPING = 0.95
+_MAX_DAMPING = 0.95
 _PATIENCE = 4
 
 
@@ -77,7 +77,7 @@ def iterate(
             progress(stage, done, schedule.steps)
         if not all(_is_within(values, schedule.bound) for values in after):
             del history[best_length:]
-            if not schedule.adaptive or damping >= _MOST_DAMPING:
+            if not schedule.adaptive or damping >= _MAX_DAMPING:
                 return Outcome(best, Status.DIVERGED, tuple(history))
             state, earlier, before, damping = best, None, watch(best), _more(damping)
             continue
@@ -105,7 +105,7 @@ def _is_within(values: Array, bound: float) -> bool:
 
 
 def _more(damping: float) -> float:
-    return min((1 + damping) / 2, _MOST_DAMPING)
+    return min((1 + damping) / 2, _MAX_DAMPING)
 
 
 def _distance(before: Sequence[Array], after: Sequence[Array]) -> float:

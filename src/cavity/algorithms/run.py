@@ -15,7 +15,7 @@ from cavity.numerics import checks
 from cavity.numerics.status import Status
 from cavity.numerics.threads import serial_blas
 from cavity.numerics.types import Array, Seed
-from cavity.theory.evolution.options import Options
+from cavity.theory.evolution.options import AmpOptions
 from cavity.theory.evolution.records import (
     LARGEST,
     Moments,
@@ -86,7 +86,9 @@ class _Stage(Generic[State]):
     """The sum of the relative rises of `size` so far."""
 
 
-def schedule(options: Options, adaptive: bool = False, tolerance: float = _TOLERANCE) -> Schedule:
+def schedule(
+    options: AmpOptions, adaptive: bool = False, tolerance: float = _TOLERANCE
+) -> Schedule:
     """Exactly the steps asked for, or else as many as it takes, damped further if `adaptive`."""
     damping = 0.0 if options.damping is None else checks.finite("damping", options.damping)
     if options.tolerance is not None:
@@ -103,7 +105,7 @@ def pass_messages(
     read: Callable[[State], Sequence[Reading]],
     powers: Sequence[Any],
     rules: Schedule,
-    options: Options,
+    options: AmpOptions,
     flat: bool = True,
     until: Callable[[State], bool] | None = None,
 ) -> Run:

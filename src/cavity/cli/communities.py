@@ -6,9 +6,6 @@ from typing import Annotated, Literal
 import numpy as np
 from cyclopts import Parameter
 
-from cavity.analysis.networks import job
-from cavity.analysis.networks.dense_group import dense_group
-from cavity.analysis.networks.results import Communities, DenseGroup
 from cavity.cli.output import (
     Flag,
     OutFolder,
@@ -25,10 +22,13 @@ from cavity.files.messages import counted
 from cavity.files.networks.reading import read_graph
 from cavity.files.options import Options
 from cavity.files.writing import output_folder, write_csv
+from cavity.networks import job
+from cavity.networks.dense_group import dense_group
+from cavity.networks.results import Communities, DenseGroup
 from cavity.numerics.checks import whole_number
 from cavity.report import networks as report
 
-_MOST_PRINTED = 20
+_MAX_PRINTED = 20
 _READING = "Reading a table"
 
 
@@ -119,9 +119,9 @@ def _print_result(found: Communities | DenseGroup) -> None:
     if found.groups > 1:
         print()
         header = "group", "nodes", "mean degree", "confidence", "prefers links"
-        print_table(header, report.group_rows(found)[:_MOST_PRINTED], digits=3)
-    if found.groups > _MOST_PRINTED:
-        print(f"and {found.groups - _MOST_PRINTED} smaller")
+        print_table(header, report.group_rows(found)[:_MAX_PRINTED], digits=3)
+    if found.groups > _MAX_PRINTED:
+        print(f"and {found.groups - _MAX_PRINTED} smaller")
 
 
 def _write_communities(folder: Path, found: Communities, source: str) -> dict[str, object]:

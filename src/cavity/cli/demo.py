@@ -6,9 +6,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from cavity.analysis.demonstration import Planted
 from cavity.cli.denoise import write_results
 from cavity.cli.output import Flag, print_json, print_table, progress_bar, say
+from cavity.denoising.demonstration import Planted
 from cavity.denoising.job import denoise
 from cavity.files.writing import output_folder
 from cavity.numerics.checks import whole_number

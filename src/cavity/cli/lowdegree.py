@@ -104,7 +104,7 @@ def _by_name(result: Any) -> dict[str, Any]:
 
 
 def _can_escape(model: Model) -> bool:
-    return log_degree.power_steps(model, max(_DRAWS)) <= log_degree.MOST_POWER_STEPS
+    return log_degree.power_steps(model, max(_DRAWS)) <= log_degree.MAX_POWER_STEPS
 
 
 def _escapes(model: Model, seed: int) -> list[log_degree.Escape]:
@@ -113,7 +113,7 @@ def _escapes(model: Model, seed: int) -> list[log_degree.Escape]:
     return [
         log_degree.escape(model, round(size / max(shares)), draws, seed)
         for size, draws in _DRAWS.items()
-        if size * min(shares) / max(shares) >= log_degree.LEAST_N
+        if size * min(shares) / max(shares) >= log_degree.MIN_N
     ]
 
 

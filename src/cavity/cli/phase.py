@@ -8,7 +8,7 @@ from cavity.cli.specs import parse_number
 from cavity.numerics import checks
 from cavity.numerics.types import Array
 from cavity.theory.limits import Phase
-from cavity.theory.phases import MOST_MODELS, PhaseDiagram, phase_diagram
+from cavity.theory.phases import MAX_MODELS, PhaseDiagram, phase_diagram
 from cavity.theory.thresholds import NAMES
 
 _RANGES: dict[str, tuple[float, ...]] = {
@@ -54,7 +54,7 @@ def phase(
     json
         Print JSON, with the phase of every cell.
     """
-    count = checks.whole_number("--points", points, 1, MOST_MODELS)
+    count = checks.whole_number("--points", points, 1, MAX_MODELS)
     known = model.parameters()
     control = "alpha" if model.channel else "snr"
     axes = [_axis(text, known, count) for text in (x, y) if text is not None]
@@ -116,7 +116,7 @@ def _axis(text: str, known: dict[str, object], count: int) -> tuple[str, Array |
     low, high, *rest = given or _RANGES[name.removesuffix("_v")]
     if len(rest) > 1 or low >= high:
         raise ValueError(f"{text} must be NAME=LOW:HIGH or NAME=LOW:HIGH:COUNT, with LOW < HIGH.")
-    count = checks.whole_number(f"The count in {text}", rest[0], 1, MOST_MODELS) if rest else count
+    count = checks.whole_number(f"The count in {text}", rest[0], 1, MAX_MODELS) if rest else count
     return name, (np.geomspace if 0 < 10 * low <= high else np.linspace)(low, high, count)
 
 

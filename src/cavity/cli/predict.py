@@ -8,11 +8,11 @@ import numpy as np
 import cavity
 from cavity.cli.network_specs import NOT_GIVEN, MatrixOrNetwork
 from cavity.cli.output import Flag, PlotPath, print_json, print_table
-from cavity.theory.brevity import brief
 from cavity.theory.evolution.records import Prediction
+from cavity.theory.formatting import brief
 from cavity.theory.limits import Limits
-from cavity.theory.pca import PCALimit, pca_limit
-from cavity.theory.search import needs_search
+from cavity.theory.spiked.pca import PCALimit, pca_limit
+from cavity.theory.spiked.search import needs_search
 from cavity.theory.thresholds import NAMES, Thresholds
 
 _STEPS_SHOWN = 12

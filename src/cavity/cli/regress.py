@@ -7,9 +7,6 @@ from typing import Literal
 
 import numpy as np
 
-from cavity.analysis.regression import job
-from cavity.analysis.regression.fit import Regression
-from cavity.analysis.regression.target import missing_targets, without_codes
 from cavity.cli.inputs import ReadingOptions, input_files, naming_infinity, read_input
 from cavity.cli.output import (
     Flag,
@@ -31,6 +28,9 @@ from cavity.files.selection import select
 from cavity.files.writing import output_folder, write_csv
 from cavity.numerics.checks import whole_number
 from cavity.numerics.types import Array
+from cavity.regression import job
+from cavity.regression.fit import Regression
+from cavity.regression.target import missing_targets, without_codes
 
 _LEVEL = 0.9
 _SHOWN = 10

@@ -8,7 +8,7 @@ import numpy as np
 from cyclopts import Parameter
 
 from cavity import channels, denoisers
-from cavity.analysis import simulation
+from cavity.algorithms import simulation
 from cavity.cli.output import Flag, PlotPath, print_json, print_table, progress_bar, say
 from cavity.cli.specs import ModelOptions, parse_number
 from cavity.models.entrywise import EntrywiseNoise

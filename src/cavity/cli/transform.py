@@ -61,7 +61,7 @@ def transform(
     holds_the_fit = nearest_folder(out) == out.resolve() == saved.resolve().parent
     if holds_the_fit and (out / "summary.json").exists():
         raise ValueError(f"{out} holds the fit's own results. Choose another output folder.")
-    if isinstance(result, Fit) and result.model.depth is not None:
+    if isinstance(result, Fit) and result.calibration.depth is not None:
         # An entry that a long table does not list is zero, as it was for the fit.
         options = replace(options, counts=True)
     with progress_bar("Scoring"):

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cavity.denoising import components, locality
+from cavity.denoising.calibration import Calibration
 from cavity.denoising.fit import Fit
 from cavity.denoising.inference.solution import Solution
-from cavity.denoising.model import Model
 from cavity.denoising.outliers import OutlierRule, RowNoise
 from cavity.denoising.preparation import Prepared
 from cavity.denoising.projection import Evidence
@@ -40,7 +40,7 @@ def assemble(prepared: Prepared, solution: Solution, rank: int | None) -> Fit:
     rows, rule, expected = _fitted_rows(prepared, solution, axes)
 
     to_design = np.linalg.lstsq(prepared.known[prepared.cells][active], design[active])[0]
-    model = Model(
+    model = Calibration(
         centres=table.mean,
         depth=prepared.depth,
         covariates=prepared.covariate_names,
@@ -110,7 +110,7 @@ def assemble(prepared: Prepared, solution: Solution, rank: int | None) -> Fit:
         families=dataset.families,
         feature_names=dataset.feature_names,
         alleles=dataset.alleles,
-        model=model,
+        calibration=model,
     )
 
 
@@ -175,12 +175,12 @@ def _axes(table: Table, solution: Solution, means: Array, rank: int | None) -> _
     if detected < general:
         lengths = np.linalg.norm(means @ (solution.signal.T @ every[:, :general]), axis=0)
         mixing = components.mixing_past_the_cut(every[:, :general], lengths, detected)
-    local = tuple(map(locality.Spot.as_component, spots, range(general, detected)))
+    local = tuple(map(locality.LocalDirection.as_component, spots, range(general, detected)))
     return _Axes(loadings, onto, detected, local, mixing)
 
 
 def _with_repeats(
-    prepared: Prepared, solution: Solution, model: Model, rows: Projection, repeated: Array
+    prepared: Prepared, solution: Solution, model: Calibration, rows: Projection, repeated: Array
 ) -> Projection:
     """A relative is scored as a new row, and a duplicate takes the scores of its original."""
     table, twins, projector = prepared.table, prepared.repeats.twins[repeated], model.projector
@@ -207,7 +207,7 @@ def _with_repeats(
 
 
 def _with_near_empty_rows(
-    prepared: Prepared, model: Model, rows: Projection, empty: Array
+    prepared: Prepared, model: Calibration, rows: Projection, empty: Array
 ) -> tuple[Projection, Array]:
     """All rows, and the summed posterior covariance of the near-empty ones, which are outliers."""
     matrix, cells = prepared.dataset.matrix.rows(empty), prepared.cells

@@ -6,7 +6,7 @@ from cavity.operators.protocol import DataMatrix, Summary
 
 _CODES = (-1, -9)
 # Fewer columns could be a rating scale. More missing calls could be losses in copy numbers.
-_FEWEST_MARKERS, _MOST_MISSING = 50, 0.05
+_MIN_MARKERS, _MAX_MISSING = 50, 0.05
 _CALLS_AT_ONCE = 1 << 21
 
 
@@ -32,14 +32,14 @@ def decoded(matrix: DataMatrix, code: float) -> DataMatrix | None:
 def recognised(matrix: DataMatrix, summary: Summary) -> tuple[DataMatrix, Summary, str] | None:
     """The matrix as genotypes with missing calls, its summary and a note, if that is what it is."""
     code = summary.minimum
-    if not has_code(summary) or summary.maximum < 2 or matrix.shape[1] < _FEWEST_MARKERS:
+    if not has_code(summary) or summary.maximum < 2 or matrix.shape[1] < _MIN_MARKERS:
         return None
     if (genotypes := decoded(matrix, code)) is None:
         return None
     called = genotypes.summary()
     share = 1 - called.row_counts.sum() / summary.row_counts.sum()
     as_value = "If it is a value, add 1 to every entry, which changes no score."
-    if code == -1 and share > _MOST_MISSING:
+    if code == -1 and share > _MAX_MISSING:
         raise ValueError(
             f"The entries are 0, 1, 2 and -1, like genotypes in which -1 marks a missing call, but "
             f"{share:.0%} of them are -1. If it is missing, make it NaN or mask it. {as_value}"

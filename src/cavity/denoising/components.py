@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cavity.denoising.locality import Spot, find_spots
+from cavity.denoising.locality import LocalDirection, local_directions
 from cavity.denoising.table import Table
 from cavity.numerics.factors import row_squares
 from cavity.numerics.types import Array
@@ -10,7 +10,7 @@ from cavity.numerics.types import Array
 
 def principal_loadings(
     left: Array, right: Array, table: Table, local_axes: list[int]
-) -> tuple[Array, list[Spot]]:
+) -> tuple[Array, list[LocalDirection]]:
     """Orthonormal loadings of `left @ right.T`, strongest first, and then one for each spot."""
     if not left.shape[1]:
         return right, []
@@ -22,7 +22,7 @@ def principal_loadings(
     u, v, count = u @ left_turn, v @ right_turn.T, len(strengths)
 
     spots, taken = [], np.zeros((count, 0))
-    for spot in find_spots((u, v), (np.ones(count), np.ones(count)), local_axes):
+    for spot in local_directions((u, v), (np.ones(count), np.ones(count)), local_axes):
         # The loading whose scores, u diag(strengths) direction, lie on the spot's samples alone.
         direction = spot.direction if spot.axis else spot.direction / strengths.clip(1e-150)
         direction = direction / np.linalg.norm(direction)

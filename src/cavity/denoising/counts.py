@@ -14,11 +14,11 @@ from cavity.operators.protocol import DataMatrix, LowRank, Summary
 # The bias is smooth in log depth. This many points pin it down, or more over a wider range.
 _KNOTS, _MAX_KNOTS = 6, 12
 # No column counts for more than this share of a total, or in a small panel twice an even share.
-_LARGEST_SHARE = 0.01
+_MAX_SHARE = 0.01
 # A barcode is near-empty with under 100 counts (as in Lun et al. 2019) and a tenth of a cell's.
 _EMPTY_COUNTS, _EMPTY_SHARE = 100, 0.1
-_LARGEST_SUMMED_RATE, _TERMS = 40.0, 100
-_LARGEST_LOGARITHM = 15
+_MAX_SUMMED_RATE, _TERMS = 40.0, 100
+_MAX_LOGARITHM = 15
 
 
 @savable
@@ -143,13 +143,13 @@ def _row_totals(matrix: DataMatrix, summary: Summary, shares: Array) -> Array:
             f"The smallest entry is {summary.minimum:g}, but counts cannot be negative. If the "
             "values are already normalised, pass counts=False (--no-counts)."
         )
-    if not summary.whole_numbers and summary.maximum < _LARGEST_LOGARITHM:
+    if not summary.whole_numbers and summary.maximum < _MAX_LOGARITHM:
         raise ValueError(
             f"The entries are fractions of at most {summary.maximum:.3g}, like logarithms or "
             "shares and unlike counts. Give the raw counts, or pass counts=False (--no-counts)."
         )
     # A few abundant columns would set the total, and their own noise would then move all others.
-    largest = max(_LARGEST_SHARE, 2 * shares.sum() / max(np.count_nonzero(shares), 1))
+    largest = max(_MAX_SHARE, 2 * shares.sum() / max(np.count_nonzero(shares), 1))
     weights = np.minimum(1, largest / shares.clip(1e-300))
     totals = matrix.matmat(weights[:, None])[:, 0]
     if (summary.row_counts < matrix.shape[1]).any():
@@ -177,4 +177,4 @@ def _mean_log(rates: Array, factor: float) -> Array:
     chances = np.exp(np.log(rates)[:, None] * counts - rates[:, None] - factorials)
     scaled = factor * rates
     second_order = np.log1p(scaled) - factor * scaled / (2 * (1 + scaled) ** 2)
-    return np.where(rates < _LARGEST_SUMMED_RATE, chances @ np.log1p(factor * counts), second_order)
+    return np.where(rates < _MAX_SUMMED_RATE, chances @ np.log1p(factor * counts), second_order)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from cavity.denoising.calibration import Calibration
 from cavity.denoising.diagnostics import Diagnostics
 from cavity.denoising.frames import Part, to_frame
 from cavity.denoising.locality import Locality
-from cavity.denoising.model import Model
 from cavity.denoising.outliers import OutlierRule, RowNoise
 from cavity.denoising.samples import Projection, gathered
 from cavity.files.messages import counted
@@ -50,16 +50,16 @@ class Fit(Projection):
     families: Array | None
     feature_names: Array | None
     alleles: Array | None
-    model: Model
+    calibration: Calibration
 
     @staticmethod
     def from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
         """Format 1 kept nothing of each sample's noise, so every sample gets the typical one's."""
-        model, (n, k) = saved["model"], saved["scores"].shape
+        model, (n, k) = saved.pop("model"), saved["scores"].shape
         rule = OutlierRule.of_scores(saved["scores"], saved["scores_sd"])
         variances = np.einsum("aj,aj->j", model.onto, model.projector.field_noise @ model.onto)
         return saved | {
-            "model": replace(model, outlier_rule=rule),
+            "calibration": replace(model, outlier_rule=rule),
             "field_sd": np.sqrt(variances) * np.ones((n, k)),
             "noise": np.full(n, np.nan),
             "observed": np.full(n, -1),
@@ -92,8 +92,8 @@ class Fit(Projection):
         )
         block = np.dot(self.scores[at_rows], self.loadings[at_columns].T * self.scale[at_columns])
         block += self.mean[at_columns]
-        if self.model.bounds is not None:
-            np.clip(block, *self.model.bounds, out=block)
+        if self.calibration.bounds is not None:
+            np.clip(block, *self.calibration.bounds, out=block)
         return np.asarray(block)
 
     def project(self, new_rows: Any, covariates: Any = None) -> Projection:
@@ -107,7 +107,7 @@ class Fit(Projection):
         from cavity.files.covariates import covariate_matrix
         from cavity.files.matching import as_fitted
 
-        model = self.model
+        model = self.calibration
         dataset = as_dataset(new_rows, model.depth is not None or None)
         dataset = as_fitted(dataset, len(self.loadings), self.feature_names, self.alleles)
         with serial_blas():
@@ -151,8 +151,8 @@ class Fit(Projection):
         error = self.error.copy()
         if self.detected.any() and more != [1, 1]:
             now = error[self.detected]
-            forecaster = self.model.forecaster
-            onto = self.model.onto[: len(forecaster.core), self.detected]
+            forecaster = self.calibration.forecaster
+            onto = self.calibration.onto[: len(forecaster.core), self.detected]
             odds = now * forecaster.odds_ratios(onto, *more)
             error[self.detected] = odds / (odds + 1 - now)
         return error

@@ -14,7 +14,7 @@ from cavity.numerics.types import Array
 # Local means that this share of a direction lies on a few samples, or in a tenth of the features.
 _LOCAL_SHARE = 0.6
 _NARROWEST_STRETCH, _WIDEST_STRETCH = 4, 0.1
-_FEWEST_LINES = 40
+_MIN_LINES = 40
 _SMOOTH = 0.3
 
 Found = tuple[Array, Array] | None
@@ -33,7 +33,7 @@ class Locality:
 
 
 @dataclass(frozen=True)
-class Spot:
+class LocalDirection:
     """The unit combination `direction` of the vectors on `axis` lies mostly on `members`."""
 
     axis: int
@@ -44,27 +44,31 @@ class Spot:
         return Locality(component, "features" if self.axis else "samples", self.members)
 
 
-def find_spots(vectors: Pair, purities: Pair, axes: Iterable[int] = (0, 1)) -> list[Spot]:
+def local_directions(
+    vectors: Pair, purities: Pair, axes: Iterable[int] = (0, 1)
+) -> list[LocalDirection]:
     """Spots, orthogonal on each axis, of orthonormal vectors whose signal shares are `purities`."""
     spots = []
     for axis in axes:
         finders = _feature_finders(vectors[1]) if axis else [_few_samples]
         rest = np.eye(vectors[axis].shape[1])
         signal = vectors[axis] / np.sqrt(purities[axis].clip(0.3))
-        for find in finders if len(signal) >= _FEWEST_LINES else ():
+        for find in finders if len(signal) >= _MIN_LINES else ():
             while rest.size and (found := find(np.dot(signal, rest))):
                 direction, members = found
-                spots.append(Spot(axis, rest @ direction, members))
+                spots.append(LocalDirection(axis, rest @ direction, members))
                 rest = rest @ np.linalg.svd(direction[:, None])[0][:, 1:]
     return spots
 
 
-def passed_over(spots: list[Spot], kept: tuple[Locality, ...], cut: int) -> tuple[Locality, ...]:
+def passed_over(
+    spots: list[LocalDirection], kept: tuple[Locality, ...], cut: int
+) -> tuple[Locality, ...]:
     """The spots among the `cut` strongest components that are not `kept`, by their places there."""
     places = (int(np.abs(spot.direction).argmax()) for spot in spots)
     return tuple(
         found
-        for found in map(Spot.as_component, spots, places)
+        for found in map(LocalDirection.as_component, spots, places)
         if found.component < cut
         and not any(
             each.axis == found.axis and np.isin(each.members, found.members).any() for each in kept

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from cavity.denoising.fit import Fit
-from cavity.denoising.inference.message_passing import MOST_COMPONENTS
+from cavity.denoising.inference.message_passing import MAX_COMPONENTS
 from cavity.denoising.locality import Locality
 from cavity.denoising.preparation import Prepared
 from cavity.files.dataset import Dataset
@@ -56,8 +56,8 @@ def notes(fit: Fit, prepared: Prepared, rank: int | None) -> Iterator[str]:
             f"{diagnostics.linked_share:.0%} of the features are correlated with a few others, as "
             "linked markers are. That was counted as linkage, and forms no component."
         )
-    if rank is None and fit.rank == MOST_COMPONENTS:
-        yield f"The search stopped at {MOST_COMPONENTS} components. Give a rank to get more."
+    if rank is None and fit.rank == MAX_COMPONENTS:
+        yield f"The search stopped at {MAX_COMPONENTS} components. Give a rank to get more."
     if diagnostics.status == "diverged":
         yield "The iteration diverged, and this is its most stable state."
 

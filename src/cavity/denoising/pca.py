@@ -9,7 +9,7 @@ from cavity.numerics.types import Array
 from cavity.operators.protocol import LowRank, Operator
 from cavity.operators.views import PlusLowRank, Scaled
 
-_MOST_VECTORS = 200
+_MAX_VECTORS = 200
 
 PCA_GENES = 3000
 """Nobody runs PCA on every gene, since the rarest would take over. It gets the most often seen."""
@@ -37,7 +37,7 @@ def pca_scores(
     width = 4 * (count // 4 + 1)
     block = spectrum.start_block(entries, None if known is None else known[:, :width], width, rng)
     space = krylov.grow(
-        spectrum.gram(entries), block, enough, max(_MOST_VECTORS // max(width, 8), 4), rng
+        spectrum.gram(entries), block, enough, max(_MAX_VECTORS // max(width, 8), 4), rng
     )
     (u, _), _ = spectrum.triples(entries, space.vectors(slice(count)), table.symmetric, count)
     return np.asarray(u * np.sqrt(space.values[:count].clip(0)))

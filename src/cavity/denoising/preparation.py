@@ -9,12 +9,12 @@ from cavity.denoising import calls, refusals, relatives
 from cavity.denoising import table as tables
 from cavity.denoising.counts import Depth, look_raw, near_empty
 from cavity.denoising.inference import completion
-from cavity.denoising.whitening import gaps
+from cavity.denoising.whitening import missing
 from cavity.files.dataset import Dataset
 from cavity.numerics.types import Array
 from cavity.operators.protocol import Summary
 
-_LEAST_SPREAD = 1.5e-154
+_MIN_SPREAD = 1.5e-154
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def prepare(
         table = tables.symmetric(matrix, summary)
     else:
         table = tables.rectangular(matrix, summary, known[cells])
-    table = replace(table, gap_pattern=gaps.pattern_share(table, rng))
+    table = replace(table, missing_pattern=missing.pattern_share(table, rng))
     hashes, repeats = dataset.matrix.row_hashes(), relatives.Repeats.none(len(cells))
     if mostly_missing := mostly_missing or (not table.symmetric and completion.suits(table)):
         table = completion.pooled_table(matrix, summary, known[cells])
@@ -115,7 +115,7 @@ def _interpreted(dataset: Dataset, counts: bool | None, coded: bool) -> tuple[Da
             "are too large for floating point. Divide the matrix by a constant."
         )
     spreads = np.r_[np.sqrt(summary.variances), summary.maximum - summary.minimum]
-    if (least := spreads[spreads > 0].min(initial=1)) < _LEAST_SPREAD:
+    if (least := spreads[spreads > 0].min(initial=1)) < _MIN_SPREAD:
         raise ValueError(
             f"Some entries vary by only {least:.3g}, and their squares are too small for floating "
             "point. Multiply the matrix by a constant."

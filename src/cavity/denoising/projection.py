@@ -8,16 +8,16 @@ import numpy as np
 
 from cavity.denoising.outliers import RowNoise
 from cavity.denoising.table import reciprocal
-from cavity.denoising.whitening.balance import NOISE_FLOOR, drawn_in
+from cavity.denoising.whitening.sinkhorn import NOISE_FLOOR, drawn_in
 from cavity.files.saving import savable
 from cavity.numerics.factors import row_squares
 from cavity.numerics.types import Array
-from cavity.operators.protocol import DataMatrix, LowRank, Score
+from cavity.operators.protocol import DataMatrix, LowRank, ScoreTable
 from cavity.priors.learning import background
 from cavity.priors.learning.noisy import NoisyMixture, joint_posterior
 
 savable(NoisyMixture)
-savable(Score)
+savable(ScoreTable, "Score")
 
 _ROBUST_STEPS = 12
 # Added to a row's Gram matrix, so that a direction that it has no entry for gets a vast variance.
@@ -38,7 +38,7 @@ class Evidence(NamedTuple):
         return np.asarray(_variances(self.covariances, onto) * self.variances[:, None])
 
 
-class Posterior(NamedTuple):
+class RowPosterior(NamedTuple):
     means: Array
     variances: Array
     """Of each row's m @ onto."""
@@ -68,7 +68,7 @@ class Projector:
     """For the leading coordinates of m. The others are taken as they come."""
     ridge: float = 0.0
     """The precision of a normal prior on m, in place of `priors`."""
-    score: Score | None = None
+    score: ScoreTable | None = None
     score_factors: Array | None = None
     """What the residuals of each column are multiplied by before `score`."""
     relevance: Array | None = None
@@ -165,21 +165,21 @@ class Projector:
             (m.T / response).T, covariances, variances, RowNoise(noise * (counts > 0), freedom)
         )
 
-    def posterior(self, evidence: Evidence, onto: Array, adapt: bool) -> Posterior:
+    def posterior(self, evidence: Evidence, onto: Array, adapt: bool) -> RowPosterior:
         """With `adapt`, the rows need not be like the fitted ones, and show how far they are."""
         fields, k = evidence.fields, evidence.fields.shape[1]
         if self.ridge:
             # (I + ridge · covariance)⁻¹, which takes a field to its posterior mean.
             kept = np.linalg.inv(np.eye(k) + self.ridge * evidence.covariances)
             doubt = np.broadcast_to((np.eye(k) - kept) / self.ridge, (len(fields), k, k))
-            return Posterior(
+            return RowPosterior(
                 (kept @ fields[..., None])[..., 0], _variances(doubt, onto), doubt.sum(0)
             )
         learnt = sum(prior.means.shape[1] for prior in self.priors)
         means, at = fields.copy(), slice(learnt)
         variances = evidence.field_variances(onto * (np.arange(k) >= learnt)[:, None])
         if not learnt:
-            return Posterior(means, variances, np.zeros((0, 0)))
+            return RowPosterior(means, variances, np.zeros((0, 0)))
         precisions = self.field_precision * np.trace(self.field_noise[at, at]) / evidence.variances
         precisions /= _traces(evidence.covariances[:, at, at])
         ends = np.cumsum([prior.means.shape[1] for prior in self.priors])
@@ -193,7 +193,7 @@ class Projector:
             priors if self.has_background else self.priors, fields[:, at], precisions, onto[at]
         )
         means[:, at] = found.means
-        return Posterior(means, variances + found.variances, found.covariance)
+        return RowPosterior(means, variances + found.variances, found.covariance)
 
     def _step_lengths(self) -> list[float]:
         """Least squares takes one step. A score takes several, short enough not to overshoot."""

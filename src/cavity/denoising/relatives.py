@@ -10,11 +10,11 @@ import numpy as np
 
 from cavity.denoising.table import Table
 from cavity.numerics.types import Array
-from cavity.operators.indexing import stretches
+from cavity.operators.indexing import slices
 
 _FEW = 3
 # Short rows agree by chance. Past the most rows, a pair is far too faint to reach the spectrum.
-_FEWEST_COLUMNS, _MOST_ROWS = 200, 30_000
+_MIN_COLUMNS, _MAX_ROWS = 200, 30_000
 _PROBES = 128
 # Markers are read to within this many entries for the probes, and operations for all pairs.
 _PROBED_ENTRIES, _OPERATIONS, _MIN_PROBED_MARKERS, _MIN_MARKERS = 4e6, 2e10, 384, 1500
@@ -44,10 +44,10 @@ def find(table: Table, hashes: Array, rng: np.random.Generator) -> Repeats:
     none, (n, p) = Repeats.none(len(hashes)), table.sizes
     _, first, groups = np.unique(hashes, return_index=True, return_inverse=True)
     # Where few rows are distinct they are groups without noise, which is signal.
-    if p < _FEWEST_COLUMNS or n <= 2 * _STRANGER or len(first) < n / 4:
+    if p < _MIN_COLUMNS or n <= 2 * _STRANGER or len(first) < n / 4:
         return none
     twins, shares = np.where(table.active[0], first[groups], none.twins), np.ones(len(hashes))
-    if table.has_three_levels and not table.are_counts and n <= _MOST_ROWS:
+    if table.has_three_levels and not table.are_counts and n <= _MAX_ROWS:
         rows = np.flatnonzero((twins == none.twins) & (table.counts[0] > 0.5 * p))
         few = max(_PROBED_ENTRIES / n, _MIN_PROBED_MARKERS)
         if _close_pairs(table, rows, rng.permutation(len(rows))[:_PROBES], few):
@@ -63,7 +63,7 @@ def _calls(table: Table, rows: Array, columns: Array) -> Array:
     """Genotypes as -1, 0, 1 or NaN, whatever their units. A column with no middle level is NaN."""
     calls = np.empty((len(rows), len(columns)), np.float32)
     # By columns, since that is how genotypes lie in a file.
-    for at in stretches(slice(0, len(columns)), max(2**20 // len(rows), 128)):
+    for at in slices(slice(0, len(columns)), max(2**20 // len(rows), 128)):
         block = calls[:, at]
         block[:] = table.data.entries(rows, columns[at])
         low, high = np.fmin.reduce(block, axis=0), np.fmax.reduce(block, axis=0)
@@ -87,12 +87,12 @@ def _close_pairs(
     common = np.flatnonzero(table.frequencies > 0.15)
     # A pair reaches the spectrum once it shares √(n / p) of its noise, and a family far sooner.
     harmless = max(_MIN_SHARE, 0.6 * table.sizes[0] / table.sizes[1])
-    if len(common) < _FEWEST_COLUMNS or len(rows) <= 2 * _STRANGER or harmless > 1:
+    if len(common) < _MIN_COLUMNS or len(rows) <= 2 * _STRANGER or harmless > 1:
         return []
     calls = _calls(table, rows, common[:: int(np.ceil(len(common) / width))])
     seen = calls == calls
     counts, markers = seen.sum(axis=1).clip(1), np.count_nonzero(seen.any(axis=0))
-    if markers < _FEWEST_COLUMNS:
+    if markers < _MIN_COLUMNS:
         return []
     mixed = ((calls == 0).sum(axis=1) / counts).astype(np.float32)
     calls[~seen], rates = 0, (counts / markers).astype(np.float32)

@@ -7,7 +7,7 @@ import numpy as np
 
 from cavity.denoising.bulk import Bulk
 from cavity.numerics.types import Array
-from cavity.operators.indexing import positions, stretches
+from cavity.operators.indexing import positions, slices
 from cavity.operators.protocol import DataMatrix, LowRank, Summary
 
 Pair = tuple[Array, Array]
@@ -30,8 +30,8 @@ class Table:
     design: Array
     """n × c known effects with orthonormal columns, the constant first; none if symmetric."""
     symmetric: bool
-    gap_pattern: float = 0.0
-    """How strongly the missing entries form a pattern: see `gaps.pattern_share`."""
+    missing_pattern: float = 0.0
+    """How strongly the missing entries form a pattern: see `missing.pattern_share`."""
     known_bias: LowRank | None = None
     """A part of the entries that is neither signal nor noise."""
     response: Array | float = 1.0
@@ -122,7 +122,7 @@ class Table:
         """The squared distance from each column's mean to the nearer end of its sampled range."""
         rows, found = np.flatnonzero(self.active[0]), []
         rows = rows[np.unique(np.linspace(0, len(rows) - 1, _FREQUENCY_ROWS).astype(int))]
-        for at in stretches(slice(0, self.data.shape[1]), 2**16):
+        for at in slices(slice(0, self.data.shape[1]), 2**16):
             block = self.data.entries(rows, positions(at))
             found.append(np.minimum(np.fmin.reduce(block) ** 2, np.fmax.reduce(block) ** 2))
         return np.concatenate(found)

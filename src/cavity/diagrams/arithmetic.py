@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from cavity.diagrams.coefficients import Coefficient, as_coefficient, reciprocal
 
-MOST_EXPONENT = 1000
+MAX_EXPONENT = 1000
 
 
 class Arithmetic(ABC):
@@ -83,8 +83,8 @@ def whole_exponent(exponent: object) -> int:
     value = as_coefficient(exponent)
     if not isinstance(value, int | float) or value < 0 or value != int(value):
         raise not_polynomial(f"The power {exponent}")
-    if value > MOST_EXPONENT:
-        raise ValueError(f"The exponent is {exponent}, but may be at most {MOST_EXPONENT:,}.")
+    if value > MAX_EXPONENT:
+        raise ValueError(f"The exponent is {exponent}, but may be at most {MAX_EXPONENT:,}.")
     return int(value)
 
 

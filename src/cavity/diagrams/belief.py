@@ -12,7 +12,7 @@ from cavity.diagrams.notation import Drawable
 from cavity.diagrams.tracing.running import Iteration, expand
 from cavity.diagrams.tree_algebra import Trees
 from cavity.graphs.drawing import Label, Shape
-from cavity.graphs.quotients import MOST_PARTITIONS, non_reversing
+from cavity.graphs.quotients import MAX_PARTITIONS, non_reversing
 from cavity.graphs.trees import Tree
 
 Polynomials = Sequence[Sequence[Coefficient]]
@@ -49,9 +49,9 @@ def amp_and_bp(polynomials: Polynomials) -> AmpAndBp:
     for step in steps:
         value: Trees = {}
         for coefficient in reversed(step):
-            if len(value) * len(message) > MOST_PARTITIONS:
+            if len(value) * len(message) > MAX_PARTITIONS:
                 raise ValueError(
-                    f"Belief propagation would have over {MOST_PARTITIONS:,} trees, which is the "
+                    f"Belief propagation would have over {MAX_PARTITIONS:,} trees, which is the "
                     "limit. Take fewer steps or a lower degree."
                 )
             joined = bilinear(value, message, lambda one, other: [(one.joined(other), 1)])

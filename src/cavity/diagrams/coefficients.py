@@ -16,8 +16,8 @@ Coefficient: TypeAlias = Any
 Key = TypeVar("Key", bound=Hashable)
 
 # Python refuses to print an integer of more than 4,300 digits.
-MOST_DIGITS = 4000
-_MOST_BITS = int(MOST_DIGITS * math.log2(10))
+MAX_DIGITS = 4000
+_MAX_BITS = int(MAX_DIGITS * math.log2(10))
 _CANCELLED = 1e-13
 
 
@@ -53,7 +53,7 @@ def reciprocal(value: Coefficient) -> Coefficient:
 def raised(base: Coefficient, exponent: int | Fraction) -> Coefficient:
     """The power. One that would be too long is refused before it is computed."""
     base = reciprocal(base) if exponent < 0 else base
-    if isinstance(base, int | Fraction) and (_bits(base) - 1) * abs(float(exponent)) > _MOST_BITS:
+    if isinstance(base, int | Fraction) and (_bits(base) - 1) * abs(float(exponent)) > _MAX_BITS:
         raise _too_long()
     return base if base == 1 else _tidy(base ** abs(exponent))
 
@@ -88,7 +88,7 @@ def bilinear(
 
 
 def _tidy(value: Coefficient) -> Coefficient:
-    if type(value) is int and value.bit_length() <= _MOST_BITS:
+    if type(value) is int and value.bit_length() <= _MAX_BITS:
         return value
     if isinstance(value, float):
         if not math.isfinite(value):
@@ -99,7 +99,7 @@ def _tidy(value: Coefficient) -> Coefficient:
         if not value.is_Rational:
             return 0 if value.is_zero else value
         value = Fraction(int(value.p), int(value.q))
-    if _bits(value) > _MOST_BITS:
+    if _bits(value) > _MAX_BITS:
         raise _too_long()
     return value.numerator if value.denominator == 1 else value
 
@@ -119,7 +119,7 @@ def refusing_overflow(what: str) -> Iterator[None]:
 
 def _too_long() -> ValueError:
     return ValueError(
-        f"An exact coefficient has passed the limit of {MOST_DIGITS:,} digits. Take fewer "
+        f"An exact coefficient has passed the limit of {MAX_DIGITS:,} digits. Take fewer "
         "steps, or start from `1.0 * one` to work in floating point."
     )
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cavity.diagrams.schedule import Schedule, Step
+from cavity.diagrams.schedule import ContractionSchedule, ContractionStep
 from cavity.numerics.types import Array
 
 EXACT_FLOATS = 2**53
@@ -28,7 +28,7 @@ _DIRECT: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def contract(schedule: Schedule, matrix: Array, modulus: int | None = None) -> Array:
+def contract(schedule: ContractionSchedule, matrix: Array, modulus: int | None = None) -> Array:
     """A row for each output of the schedule, in the matrix's own type."""
     n, steps = len(matrix), schedule.steps
     diagonal = matrix.diagonal().copy()
@@ -68,7 +68,7 @@ def contract(schedule: Schedule, matrix: Array, modulus: int | None = None) -> A
     return rows
 
 
-def _einsum(step: Step) -> Callable[[Any, Any], Any]:
+def _einsum(step: ContractionStep) -> Callable[[Any, Any], Any]:
     if step.subscripts.startswith(",") or ",->" in step.subscripts:
         return _scaled
     # The search for a BLAS call costs more than it saves on anything but a matrix product.
@@ -101,7 +101,7 @@ def moduli(bound: int, n: int) -> list[int]:
     return chosen
 
 
-def contract_integers(schedule: Schedule, matrix: Array, coprime: list[int]) -> Array:
+def contract_integers(schedule: ContractionSchedule, matrix: Array, coprime: list[int]) -> Array:
     """`contract` as Python integers, at the speed of BLAS, by the Chinese remainder theorem."""
 
     def integers(entries: Array, modulus: int | None) -> Array:

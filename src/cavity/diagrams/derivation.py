@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from cavity.diagrams.coefficients import Coefficient, is_symbolic, refusing_overflow
-from cavity.diagrams.gaussians import Gaussian, mean_gradient
+from cavity.diagrams.gaussians import GaussianVariable, mean_gradient
 from cavity.diagrams.matrices import symmetric_matrix
-from cavity.diagrams.notation import MOST_SHOWN, Drawable, written
+from cavity.diagrams.notation import MAX_SHOWN, Drawable, written
 from cavity.diagrams.state import State
 from cavity.diagrams.tracing.matrix import EntrywisePower
 from cavity.diagrams.tracing.running import Iteration, trace
@@ -76,7 +76,7 @@ class Derivation(Drawable):
         lines = []
         for t, (source, row) in enumerate(zip(self.inputs, self.onsager, strict=True)):
             terms = sorted(source._polynomial.items(), key=lambda term: (-len(term[0]), term[0]))
-            given = written(((_monomial(m, steps), value) for m, value in terms), MOST_SHOWN)
+            given = written(((_monomial(m, steps), value) for m, value in terms), MAX_SHOWN)
             echo = [(f"u{s}", -b) for s, b in reversed(list(enumerate(row))) if b != 0]
             field, variance = written([(f"A u{t}", 1), *echo]), written([("", self.variances[t])])
             lines.append(f"u{t} = {given};  z{t + 1} = {field};  Var z{t + 1} = {variance}")
@@ -102,7 +102,7 @@ class Derivation(Drawable):
         return rows
 
 
-def _monomial(monomial: tuple[Gaussian, ...], steps: dict[Gaussian, int]) -> str:
+def _monomial(monomial: tuple[GaussianVariable, ...], steps: dict[GaussianVariable, int]) -> str:
     return " ".join(f"z{steps[g]}" + f"^{k}" * (k > 1) for g, k in Counter(monomial).items())
 
 
@@ -114,7 +114,7 @@ def derive(function: Iteration, correct: bool = True) -> Derivation:
     """
     inputs: list[State] = []
     fields: list[State] = []
-    variables: list[Gaussian] = []
+    variables: list[GaussianVariable] = []
     onsager: list[tuple[Coefficient, ...]] = []
 
     def multiply(x: LimitVector) -> State:
@@ -125,7 +125,7 @@ def derive(function: Iteration, correct: bool = True) -> Derivation:
             )
         slopes = mean_gradient(x.state._polynomial)
         onsager.append(tuple(slopes.get(variable, 0) for variable in variables))
-        variables.append(Gaussian(x.state._polynomial))
+        variables.append(GaussianVariable(x.state._polynomial))
         inputs.append(x.state)
         fields.append(State._of({(variables[-1],): 1}))
         return fields[-1] if correct else fields[-1]._plus(x.state.onsager_part())

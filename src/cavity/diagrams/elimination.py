@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 Pairs: TypeAlias = frozenset[tuple[int, int]]
 
-_MOST_SEARCHED = 12
+_MAX_SEARCHED = 12
 
 
 def neighbours(pairs: Pairs, vertex: int) -> list[int]:
@@ -34,7 +34,7 @@ def best_elimination(pairs: Pairs) -> tuple[int, int]:
         return 0, 0
     ranked = sorted((len(neighbours(pairs, vertex)), vertex) for vertex in vertices)
     # Taking a vertex of at most two neighbours first never raises the width.
-    if ranked[0][0] <= 2 or len(ranked) > _MOST_SEARCHED:
+    if ranked[0][0] <= 2 or len(ranked) > _MAX_SEARCHED:
         del ranked[1:]
     best = (len(vertices) + 1, 0)
     for degree, vertex in ranked:

@@ -6,13 +6,13 @@ from fractions import Fraction
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from cavity.diagrams.arithmetic import MOST_EXPONENT, Arithmetic
+from cavity.diagrams.arithmetic import MAX_EXPONENT, Arithmetic
 from cavity.diagrams.coefficients import Coefficient, bilinear, collect
 from cavity.diagrams.gluing import glued, gluing_count, moved_root, without_isolated
 from cavity.diagrams.matrices import square_size, symmetric_matrix
-from cavity.diagrams.notation import MOST_SHOWN, Drawable, InN, drawn, written
+from cavity.diagrams.notation import MAX_SHOWN, Drawable, InN, drawn, written
 from cavity.diagrams.orders import leading_tree, order_in_n
-from cavity.diagrams.plan import MOST_SECONDS, Plan, check_cost, make_plan, run_plan
+from cavity.diagrams.plan import MAX_SECONDS, Plan, check_cost, make_plan, run_plan
 from cavity.diagrams.state import State
 from cavity.graphs.drawing import Label, Shape
 from cavity.graphs.multigraphs import LONE_ROOT, Multigraph
@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 Term: TypeAlias = tuple[Multigraph, int]
 """A diagram and the power of n that multiplies it."""
 
-MOST_GLUINGS = 200_000
-MOST_VERTICES = 64
-MOST_EDGES = 1000
+MAX_GLUINGS = 200_000
+MAX_VERTICES = 64
+MAX_EDGES = 1000
 _EDGES_OF_A_SMALL_DIAGRAM = 16
 
 
@@ -68,7 +68,7 @@ class Expansion(Arithmetic, Drawable):
 
     def times_matrix(self, power: int = 1) -> "Expansion":
         """The product with A, or with the matrix of the entries of A to `power`."""
-        power = whole_number("power", power, 1, MOST_EDGES)
+        power = whole_number("power", power, 1, MAX_EDGES)
         return Expansion(self._with_moved_root(power), False, self.zero_diagonal)
 
     def sum(self) -> "Expansion":
@@ -120,7 +120,7 @@ class Expansion(Arithmetic, Drawable):
     def _planned_terms(self) -> dict[Term, Coefficient]:
         return self._terms
 
-    def evaluate(self, matrix: Any, *, max_seconds: float = MOST_SECONDS) -> Any:
+    def evaluate(self, matrix: Any, *, max_seconds: float = MAX_SECONDS) -> Any:
         """The vector, or for a scalar the number, on a symmetric matrix, which is not rescaled.
 
         Integers, Fractions and SymPy expressions are never rounded.
@@ -171,7 +171,7 @@ class Expansion(Arithmetic, Drawable):
 
     def __repr__(self) -> str:
         terms = ((_name(graph), value) for graph, value in self._grouped())
-        return f"Expansion({written(terms, MOST_SHOWN)})"
+        return f"Expansion({written(terms, MAX_SHOWN)})"
 
     def _rows(self, most: int) -> list[list[Label | Shape]]:
         terms = self._grouped()
@@ -198,9 +198,9 @@ def _normalised(
     terms: Iterable[tuple[Term, Coefficient]], scalar: bool, zero_diagonal: bool
 ) -> Iterator[tuple[Term, Coefficient]]:
     for (graph, power), value in terms:
-        if abs(power) > MOST_EXPONENT:
+        if abs(power) > MAX_EXPONENT:
             raise ValueError(
-                f"A coefficient holds n^{power}, but the limit is the power ±{MOST_EXPONENT:,}. "
+                f"A coefficient holds n^{power}, but the limit is the power ±{MAX_EXPONENT:,}. "
                 "Take fewer steps, or use averages in place of sums."
             )
         if not (zero_diagonal and graph.has_loop):
@@ -212,17 +212,17 @@ def _normalised(
 
 
 def check_size(vertices: int, edges: int) -> None:
-    if vertices > MOST_VERTICES or edges > MOST_EDGES:
+    if vertices > MAX_VERTICES or edges > MAX_EDGES:
         raise ValueError(
             f"A diagram has {vertices:,} vertices and {edges:,} edges, but the limits are "
-            f"{MOST_VERTICES} and {MOST_EDGES:,}. Asymptotic states can hold larger trees."
+            f"{MAX_VERTICES} and {MAX_EDGES:,}. Asymptotic states can hold larger trees."
         )
 
 
 def _check_gluings(count: int) -> None:
-    if count > MOST_GLUINGS:
+    if count > MAX_GLUINGS:
         raise ValueError(
             f"The next step of the exact expansion would make the equal of {count:,} small "
-            f"diagrams, but the limit is {MOST_GLUINGS:,}. Take fewer steps or a lower degree, "
+            f"diagrams, but the limit is {MAX_GLUINGS:,}. Take fewer steps or a lower degree, "
             "or expand asymptotically."
         )

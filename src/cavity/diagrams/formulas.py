@@ -15,8 +15,8 @@ from cavity.diagrams.tracing.matrix import Matrix
 from cavity.diagrams.tracing.running import Iteration
 from cavity.numerics.checks import whole_number
 
-MOST_CHARACTERS = 10_000
-MOST_STEPS = 1000
+MAX_CHARACTERS = 10_000
+MAX_STEPS = 1000
 
 _NUMBER = int | Fraction | float
 
@@ -62,10 +62,10 @@ def parse_iteration(text: str, steps: int = 1) -> Iteration:
     The formula is applied `steps` times. In it `x` is the last result, at first all ones, and
     `previous` is the one before, at first zero. Decimals are exact.
     """
-    steps = whole_number("steps", steps, 1, MOST_STEPS)
-    if len(text) > MOST_CHARACTERS:
+    steps = whole_number("steps", steps, 1, MAX_STEPS)
+    if len(text) > MAX_CHARACTERS:
         raise ValueError(
-            f"The formula has {len(text):,} characters, but the limit is {MOST_CHARACTERS:,}."
+            f"The formula has {len(text):,} characters, but the limit is {MAX_CHARACTERS:,}."
         )
     try:
         tree = ast.parse(re.sub(r"\s+", " ", text).strip().replace("^", "**"), mode="eval").body

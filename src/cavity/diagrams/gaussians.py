@@ -12,13 +12,13 @@ from typing import TypeAlias
 from cavity.diagrams.coefficients import Coefficient, collect, total_of
 from cavity.graphs.trees import Tree
 
-MOST_PRODUCTS = 1_000_000
-MOST_DEGREE = 2000
+MAX_PRODUCTS = 1_000_000
+MAX_DEGREE = 2000
 
 _SERIALS = count()
 
 
-class Gaussian(int):
+class GaussianVariable(int):
     """X⁺ for the polynomial X in `source`: centred, with E X⁺Y⁺ = E XY.
 
     It is its serial number, so that monomials sort and hash at the speed of integers.
@@ -30,17 +30,17 @@ class Gaussian(int):
     trees: dict[Tree, Coefficient] | None
     is_linear: bool
 
-    def __new__(cls, source: "Polynomial") -> "Gaussian":
+    def __new__(cls, source: "Polynomial") -> "GaussianVariable":
         self = super().__new__(cls, next(_SERIALS))
         self.source, self.moments, self.trees = source, {}, None
         self.is_linear = is_linear(source)
         return self
 
-    def __reduce__(self) -> tuple[type["Gaussian"], tuple["Polynomial"]]:
-        return Gaussian, (self.source,)
+    def __reduce__(self) -> tuple[type["GaussianVariable"], tuple["Polynomial"]]:
+        return GaussianVariable, (self.source,)
 
 
-Monomial: TypeAlias = tuple[Gaussian, ...]
+Monomial: TypeAlias = tuple[GaussianVariable, ...]
 """Its variables in ascending order, each as often as its exponent."""
 Polynomial: TypeAlias = dict[Monomial, Coefficient]
 
@@ -52,10 +52,10 @@ def is_linear(terms: Polynomial) -> bool:
 
 def check_products(left: Polynomial, right: Polynomial, count: int = 1) -> None:
     degree = sum(max(map(len, factor), default=0) for factor in (left, right))
-    if degree > MOST_DEGREE:
+    if degree > MAX_DEGREE:
         raise ValueError(
             f"The state would have degree {degree:,} in its Gaussian variables, but the limit is "
-            f"{MOST_DEGREE:,}. Take fewer steps or a lower degree."
+            f"{MAX_DEGREE:,}. Take fewer steps or a lower degree."
         )
     # Long monomials take longer to merge.
     _check_work(count * len(left) * len(right) * (1 + degree // 20))
@@ -68,7 +68,7 @@ def product(left: Polynomial, right: Polynomial) -> Polynomial:
     )
 
 
-def mean_gradient(terms: Polynomial) -> dict[Gaussian, Coefficient]:
+def mean_gradient(terms: Polynomial) -> dict[GaussianVariable, Coefficient]:
     """E ∂X/∂g for each variable g: the Onsager coefficients."""
     lowered = [
         (variable, rest, value * power)
@@ -92,10 +92,12 @@ def with_linear_part_merged(terms: Polynomial) -> Polynomial:
     if len(linear) < 2:
         return terms
     source = collect((m, a * b) for (g,), a in linear.items() for m, b in g.source.items())
-    return {m: value for m, value in terms.items() if m not in linear} | {(Gaussian(source),): 1}
+    return {m: value for m, value in terms.items() if m not in linear} | {
+        (GaussianVariable(source),): 1
+    }
 
 
-def _derivatives(monomial: Monomial) -> Iterator[tuple[Gaussian, int, Monomial]]:
+def _derivatives(monomial: Monomial) -> Iterator[tuple[GaussianVariable, int, Monomial]]:
     start = 0
     for variable, power in Counter(monomial).items():
         yield variable, power, monomial[:start] + monomial[start + 1 :]
@@ -143,17 +145,17 @@ def _solve(monomials: Iterable[Monomial]) -> None:
 
 
 def _check_work(products: int) -> None:
-    if products > MOST_PRODUCTS:
+    if products > MAX_PRODUCTS:
         raise ValueError(
-            f"The next step of the expansion needs over {MOST_PRODUCTS:,} products of terms, which "
+            f"The next step of the expansion needs over {MAX_PRODUCTS:,} products of terms, which "
             "is the limit. Take fewer steps, a lower degree or a lower moment. With its Onsager "
             "correction an iteration stays far smaller: see `diagrams.derive`."
         )
 
 
-def ancestors(terms: Polynomial) -> list[Gaussian]:
+def ancestors(terms: Polynomial) -> list[GaussianVariable]:
     """Every variable that the polynomial rests on, oldest first."""
-    found: set[Gaussian] = set()
+    found: set[GaussianVariable] = set()
     waiting = [terms]
     while waiting:
         new = {variable for monomial in waiting.pop() for variable in monomial} - found

@@ -9,7 +9,7 @@ from cavity.diagrams.coefficients import Coefficient, is_symbolic, total_of
 from cavity.graphs.drawing import Figure, Label, Shape
 from cavity.numerics.checks import whole_number
 
-MOST_SHOWN = 40
+MAX_SHOWN = 40
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,11 +96,11 @@ class Drawable(ABC):
     @abstractmethod
     def _rows(self, most: int) -> list[list[Label | Shape]]: ...
 
-    def to_svg(self, most: int = MOST_SHOWN) -> str:
+    def to_svg(self, most: int = MAX_SHOWN) -> str:
         """An SVG document with the first `most` terms. The root is the red square."""
         return Figure(self._rows(whole_number("most", most, 1))).to_svg()
 
-    def to_tikz(self, most: int = MOST_SHOWN) -> str:
+    def to_tikz(self, most: int = MAX_SHOWN) -> str:
         """A `tikzpicture` with the first `most` terms. It needs no TikZ library."""
         return Figure(self._rows(whole_number("most", most, 1))).to_tikz()
 

@@ -11,14 +11,14 @@ import numpy as np
 from cavity.diagrams.coefficients import Coefficient, collect, is_symbolic, total_of
 from cavity.diagrams.contraction import contract, contract_integers, moduli
 from cavity.diagrams.matrices import over_common_denominator, typed
-from cavity.diagrams.schedule import MATRIX, Schedule, schedule
+from cavity.diagrams.schedule import MATRIX, ContractionSchedule, schedule
 from cavity.graphs.multigraphs import Multigraph
 from cavity.graphs.quotients import moebius
 from cavity.numerics.checks import fits_in_memory, positive
 from cavity.numerics.types import Array
 
-MOST_SECONDS = 60.0
-MOST_PLANNED_PARTITIONS = 200_000
+MAX_SECONDS = 60.0
+MAX_PLANNED_PARTITIONS = 200_000
 
 # The seconds of one nominal core. Only their order of magnitude matters.
 _PER_FLOP, _PER_ENTRY, _PER_STEP, _PER_SYMBOLIC_PRODUCT = 1 / 30e9, 1e-9, 3e-6, 1e-4
@@ -41,7 +41,7 @@ class Plan:
     memory: float
     seconds: float
     _weights: dict[Multigraph, Coefficient] = field(compare=False)
-    _schedule: Schedule = field(compare=False)
+    _schedule: ContractionSchedule = field(compare=False)
 
     @property
     def matrix_products(self) -> float:
@@ -63,9 +63,9 @@ def make_plan(terms: Mapping[Multigraph, Coefficient], n: int) -> Plan:
     for graph in sorted((graph for graph in terms if graph.size <= n), reverse=True):
         quotients, partitions = moebius(graph, loops=False)
         parts += [(quotient, terms[graph] * count) for quotient, count in quotients.items()]
-        if (work := work + partitions) > MOST_PLANNED_PARTITIONS:
+        if (work := work + partitions) > MAX_PLANNED_PARTITIONS:
             raise ValueError(
-                f"The {len(terms):,} diagrams have over {MOST_PLANNED_PARTITIONS:,} quotients, "
+                f"The {len(terms):,} diagrams have over {MAX_PLANNED_PARTITIONS:,} quotients, "
                 "which is the limit. Evaluate fewer terms, or run the function itself."
             )
     weights = collect(parts)
@@ -75,7 +75,7 @@ def make_plan(terms: Mapping[Multigraph, Coefficient], n: int) -> Plan:
     return Plan(n, len(weights), steps.width, operations, memory, seconds, weights, steps)
 
 
-def _work(steps: Schedule, n: float) -> tuple[float, float]:
+def _work(steps: ContractionSchedule, n: float) -> tuple[float, float]:
     operations = seconds = 0.0
     for index in steps.order:
         step = steps.steps[index]
@@ -89,7 +89,7 @@ def _work(steps: Schedule, n: float) -> tuple[float, float]:
     return operations, seconds
 
 
-def _peak_entries(steps: Schedule, n: float) -> float:
+def _peak_entries(steps: ContractionSchedule, n: float) -> float:
     peak = held = n ** steps.steps[MATRIX].rank + n * len(steps.outputs)
     for index in steps.order:
         held += n ** steps.steps[index].rank

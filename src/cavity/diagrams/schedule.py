@@ -23,11 +23,11 @@ from cavity.diagrams.elimination import (
 )
 from cavity.graphs.multigraphs import Multigraph
 
-MOST_WIDTH = 12
+MAX_WIDTH = 12
 MATRIX, DIAGONAL, ONES = range(3)
 
 
-class Step(NamedTuple):
+class ContractionStep(NamedTuple):
     """One array. A sliced one is made again for each value i of a vertex.
 
     `take` is row or entry i of its operand, `unit` is the i-th unit vector, and `einsum` has two
@@ -52,10 +52,10 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Schedule:
+class ContractionSchedule:
     """`order` runs the sliced steps last. `spent[s]` are the arrays not needed after step s."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[ContractionStep, ...]
     outputs: tuple[int, ...]
     order: tuple[int, ...]
     spent: dict[int, list[int]]
@@ -68,7 +68,7 @@ class _Factor(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def schedule(graphs: tuple[Multigraph, ...]) -> Schedule:
+def schedule(graphs: tuple[Multigraph, ...]) -> ContractionSchedule:
     builder = _Builder()
     outputs = tuple(builder.unrestricted_sum(graph) for graph in graphs)
     steps = tuple(builder.steps)
@@ -79,23 +79,27 @@ def schedule(graphs: tuple[Multigraph, ...]) -> Schedule:
     for operand, index in last_use.items():
         if operand not in kept and steps[operand].sliced == steps[index].sliced:
             spent[index].append(operand)
-    return Schedule(steps, outputs, order, spent, builder.width)
+    return ContractionSchedule(steps, outputs, order, spent, builder.width)
 
 
 class _Builder:
     def __init__(self) -> None:
-        self.steps = [Step("input", 2), Step("input", 1), Step("input", 1)]
+        self.steps = [
+            ContractionStep("input", 2),
+            ContractionStep("input", 1),
+            ContractionStep("input", 1),
+        ]
         self.width = 0
-        self._known: dict[Step, int] = {}
+        self._known: dict[ContractionStep, int] = {}
         self._symmetric = {MATRIX}
 
     def unrestricted_sum(self, graph: Multigraph) -> int:
         pairs = frozenset((u, v) for u, v in graph.edges if u != v)
         self.width = max(self.width, best_elimination(pairs)[0])
-        if self.width > MOST_WIDTH:
+        if self.width > MAX_WIDTH:
             raise ValueError(
                 f"The diagram has treewidth {self.width} and would cost n^{self.width + 1} "
-                f"operations, but the limit is treewidth {MOST_WIDTH}."
+                f"operations, but the limit is treewidth {MAX_WIDTH}."
             )
         factors = [
             self._power(_Factor(DIAGONAL, (u,)) if u == v else _Factor(MATRIX, (u, v)), count)
@@ -116,7 +120,7 @@ class _Builder:
             factors = [*(f for f in factors if vertex not in f.axes), summed]
             pairs, left = eliminated(pairs, vertex), left - {vertex}
         if cut == 0:
-            factors.append(_Factor(self._add(Step("unit", 1, sliced=True)), (0,)))
+            factors.append(_Factor(self._add(ContractionStep("unit", 1, sliced=True)), (0,)))
         elif not any(factor.axes for factor in factors):
             factors.append(_Factor(ONES, (0,)))
         return self._merged(factors, 1)[0].step
@@ -131,7 +135,9 @@ class _Builder:
         if vertex not in factor.axes:
             return factor
         axes = tuple(axis for axis in factor.axes if axis != vertex)
-        return _Factor(self._add(Step("take", len(axes), (factor.step,), sliced=True)), axes)
+        return _Factor(
+            self._add(ContractionStep("take", len(axes), (factor.step,), sliced=True)), axes
+        )
 
     def _sum_out(self, factors: list[_Factor], vertex: int) -> _Factor:
         ones = [_Factor(ONES, (vertex,))] * (2 - len(factors))
@@ -160,7 +166,7 @@ class _Builder:
         )
         operands = (one.step, other.step)
         sliced = any(self.steps[operand].sliced for operand in operands)
-        step = self._add(Step("einsum", len(axes), operands, subscripts, sliced))
+        step = self._add(ContractionStep("einsum", len(axes), operands, subscripts, sliced))
         is_gram = one.step == other.step and subscripts in ("ab,ac->bc", "ab,cb->ac")
         if is_gram or (subscripts == "ab,ab->ab" and self._symmetric.issuperset(operands)):
             self._symmetric.add(step)
@@ -169,7 +175,7 @@ class _Builder:
     def _readings(self, factor: _Factor) -> list[tuple[int, ...]]:
         return [factor.axes, factor.axes[::-1]] if factor.step in self._symmetric else [factor.axes]
 
-    def _add(self, step: Step) -> int:
+    def _add(self, step: ContractionStep) -> int:
         if step not in self._known:
             self._known[step] = len(self.steps)
             self.steps.append(step)

@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 
 from cavity.diagrams import gaussians
-from cavity.diagrams.arithmetic import MOST_EXPONENT, Arithmetic
+from cavity.diagrams.arithmetic import MAX_EXPONENT, Arithmetic
 from cavity.diagrams.coefficients import (
     Coefficient,
     as_coefficient,
@@ -17,8 +17,8 @@ from cavity.diagrams.coefficients import (
     refusing_overflow,
     total_of,
 )
-from cavity.diagrams.gaussians import Gaussian, Polynomial
-from cavity.diagrams.notation import MOST_SHOWN, Drawable, drawn, written
+from cavity.diagrams.gaussians import GaussianVariable, Polynomial
+from cavity.diagrams.notation import MAX_SHOWN, Drawable, drawn, written
 from cavity.diagrams.tree_algebra import Trees, from_trees, to_trees
 from cavity.graphs.drawing import Label, Shape
 from cavity.graphs.trees import Tree as Tree
@@ -71,7 +71,7 @@ class State(Arithmetic, Drawable):
     def moment(self, k: int) -> Coefficient:
         """The limit of the average of the entries to the power k."""
         merged = State._of(gaussians.with_linear_part_merged(self._polynomial))
-        return (merged ** whole_number("k", k, 0, MOST_EXPONENT)).mean()
+        return (merged ** whole_number("k", k, 0, MAX_EXPONENT)).mean()
 
     def variance(self) -> Coefficient:
         return (self - self.mean()).moment(2)
@@ -84,7 +84,7 @@ class State(Arithmetic, Drawable):
 
     def gaussian_part(self) -> "State":
         """X⁺, the part of A X that is a new Gaussian: every tree gets a new root."""
-        return State._of({(Gaussian(self._polynomial),): 1})
+        return State._of({(GaussianVariable(self._polynomial),): 1})
 
     def onsager_part(self) -> "State":
         """X⁻, the rest of A X: the trees with one branch lose their root, and the others go."""
@@ -147,7 +147,7 @@ class State(Arithmetic, Drawable):
             except ValueError:
                 count = len(gaussians.ancestors(self._polynomial))
                 return f"State(many trees, in {count} Gaussian variables)"
-        return f"State({self._text(MOST_SHOWN)})"
+        return f"State({self._text(MAX_SHOWN)})"
 
     def _text(self, most: int | None) -> str:
         terms = ((str(tree) if tree.size else "", value) for tree, value in self._trees.items())

@@ -7,14 +7,14 @@ from itertools import product as choices
 from typing import TypeAlias
 
 from cavity.diagrams.coefficients import Coefficient, bilinear, collect
-from cavity.diagrams.gaussians import Gaussian, Monomial, Polynomial, ancestors, product
+from cavity.diagrams.gaussians import GaussianVariable, Monomial, Polynomial, ancestors, product
 from cavity.graphs.multigraphs import count_matchings
 from cavity.graphs.trees import Tree, branches
 from cavity.numerics.hermite import gaussian_moment
 
 Trees: TypeAlias = dict[Tree, Coefficient]
 
-MOST_TREE_PRODUCTS = 500_000
+MAX_TREE_PRODUCTS = 500_000
 
 
 def tree_product(left: Tree, right: Tree) -> Iterator[tuple[Tree, int]]:
@@ -37,7 +37,7 @@ def tree_product(left: Tree, right: Tree) -> Iterator[tuple[Tree, int]]:
         yield Tree(children), math.prod(factor for _, factor in way)
 
 
-def to_trees(terms: Polynomial, most_products: int = MOST_TREE_PRODUCTS) -> Trees:
+def to_trees(terms: Polynomial, most_products: int = MAX_TREE_PRODUCTS) -> Trees:
     powers: dict[Monomial, Trees] = {(): {Tree(): 1}}
     work = 0
 
@@ -70,16 +70,16 @@ def to_trees(terms: Polynomial, most_products: int = MOST_TREE_PRODUCTS) -> Tree
 def from_trees(trees: Mapping[Tree, Coefficient]) -> Polynomial:
     """A tree is the product of He_k(C⁺; |Aut C|) over its branches C, each there k times."""
     polynomials: dict[Tree, Polynomial] = {}
-    variables: dict[Tree, Gaussian] = {}
+    variables: dict[Tree, GaussianVariable] = {}
     for tree in sorted({*trees, *branches(trees)}):
         terms: Polynomial = {(): 1}
         for child, degree in Counter(tree.children).items():
             terms = product(terms, _hermite(variables[child], degree, child.automorphisms))
-        polynomials[tree], variables[tree] = terms, Gaussian(terms)
+        polynomials[tree], variables[tree] = terms, GaussianVariable(terms)
     return collect((m, a * b) for tree, a in trees.items() for m, b in polynomials[tree].items())
 
 
-def _hermite(variable: Gaussian, degree: int, variance: int) -> Polynomial:
+def _hermite(variable: GaussianVariable, degree: int, variance: int) -> Polynomial:
     return {
         (variable,) * (degree - k): math.comb(degree, k)
         * gaussian_moment(k)

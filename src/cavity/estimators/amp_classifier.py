@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from cavity.analysis.regression.blending import class_probabilities
 from cavity.estimators.linear_base import LinearShell
 from cavity.numerics.types import Array
+from cavity.regression.stacking import class_probabilities
 
 # isort: split
 from sklearn.base import ClassifierMixin

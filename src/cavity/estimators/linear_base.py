@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from cavity.analysis.regression.fit import Regression
-from cavity.analysis.regression.job import regress
 from cavity.estimators.shell import Shell
 from cavity.files.dataset import strings
 from cavity.files.objects import as_dataset
+from cavity.regression.fit import Regression
+from cavity.regression.job import regress
 
 
 class LinearShell(Shell):

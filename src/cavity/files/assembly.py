@@ -61,7 +61,7 @@ def assemble(
     if isinstance(values, np.ndarray) and not options.missing:
         refuse_missing_codes(values)
     if absent_is_missing:
-        from cavity.operators.observed import ObservedEntries
+        from cavity.operators.sparse.observed import ObservedEntries
 
         seen = ~np.isnan(values.data)
         values = ObservedEntries(

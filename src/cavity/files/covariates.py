@@ -21,7 +21,7 @@ _GROUPING = re.compile(
 )
 # Whole numbers with this few values are more often codes than measurements. Taking a measurement
 # for a code still removes its effect; the reverse does not.
-_MOST_CODES = 12
+_MAX_CODES = 12
 
 
 def covariate_matrix(
@@ -134,7 +134,7 @@ def _encode(
     if is_numeric:
         return {heading: np.array(parsed)[codes]}
     texts = [level for level, number in zip(levels.tolist(), parsed, strict=True) if number is None]
-    has_bad_cells = not is_typed and 0 < _MOST_CODES * len(texts) < len(levels)
+    has_bad_cells = not is_typed and 0 < _MAX_CODES * len(texts) < len(levels)
     if names is None and (has_bad_cells or 2 * len(levels) > max(len(values), 4)):
         cause = f"{quoted(texts[0])} is not a number" if texts else "it is not numeric"
         raise ValueError(
@@ -155,5 +155,5 @@ def _encode(
 def _are_codes(heading: str, levels: Array, samples: int) -> bool:
     if len(levels) <= 2 or (levels != np.rint(levels)).any() or 2 * len(levels) > samples:
         return False
-    is_few = len(levels) <= min(_MOST_CODES, samples / 10)
+    is_few = len(levels) <= min(_MAX_CODES, samples / 10)
     return is_few or _GROUPING.search(heading) is not None

@@ -145,7 +145,7 @@ def _match_snps(
 
 def _rearranged(matrix: DataMatrix, index: Array, flipped: Array) -> DataMatrix:
     from cavity.operators.genotypes import PackedGenotypes, pack
-    from cavity.operators.stacking import stack_columns, take_columns
+    from cavity.operators.out_of_core.stacking import stack_columns, take_columns
 
     if not flipped.any():
         return take_columns(matrix, index)

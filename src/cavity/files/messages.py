@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
-_MOST_LISTED = 5
-_LONGEST_QUOTE = 40
+_MAX_LISTED = 5
+_MAX_QUOTE = 40
 
 
 @contextmanager
@@ -42,13 +42,13 @@ def quoted(text: object) -> str:
     if isinstance(text, Integral):
         return f"{text:,}"
     whole = str(text)
-    return repr(whole if len(whole) <= _LONGEST_QUOTE else whole[:_LONGEST_QUOTE] + "…")
+    return repr(whole if len(whole) <= _MAX_QUOTE else whole[:_MAX_QUOTE] + "…")
 
 
 def listed(names: Sequence[Any] | Any) -> str:
     """The first few of `names`, and how many more there are."""
-    shown = ", ".join(map(quoted, names[:_MOST_LISTED])) or "none"
-    return shown + (f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else "")
+    shown = ", ".join(map(quoted, names[:_MAX_LISTED])) or "none"
+    return shown + (f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else "")
 
 
 def counted(number: int, noun: str) -> str:

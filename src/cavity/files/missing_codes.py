@@ -8,7 +8,7 @@ _MISSING_CALLS = (-1, -9, 9)
 _SENTINELS = (-99, -999, -9999, -99999)
 _SAMPLED_LINES = 1000
 # Counts of 0, 1 and 2 could hold one 9 by chance, but not several and nothing in between.
-_LEAST_NINES = 3
+_MIN_NINES = 3
 
 
 def refuse_missing_codes(values: Array) -> None:
@@ -36,7 +36,7 @@ def _missing_call(values: Array, sample: Array) -> int | None:
     if low in (-1, -9) and high == 2:
         return int(low)
     is_nine = low == 0 and high == 9 and np.isin(sample, (0, 1, 2, 9)).all()
-    return 9 if is_nine and (sample == 9).sum() >= _LEAST_NINES else None
+    return 9 if is_nine and (sample == 9).sum() >= _MIN_NINES else None
 
 
 def _sentinel(sample: Array) -> int | None:

@@ -29,26 +29,29 @@ FIT_FILE = "fit.cavity"
 Class = TypeVar("Class", bound=type)
 
 _CLASSES: dict[str, type] = {}
+_NAMES: dict[type, str] = {}
 _MANIFEST = "manifest.json"
 # Importing the module of a result makes its classes savable. Files hold only the names on the left.
 _HOMES = {
     "Fit": "cavity.denoising.fit",
-    "Regression": "cavity.analysis.regression.fit",
-    "Communities": "cavity.analysis.networks.results",
-    "DenseGroup": "cavity.analysis.networks.results",
+    "Regression": "cavity.regression.fit",
+    "Communities": "cavity.networks.results",
+    "DenseGroup": "cavity.networks.results",
 }
 _WHAT = "a result that Cavity saved"
 
 
-def savable(cls: Class) -> Class:
+def savable(cls: Class, name: str | None = None) -> Class:
     """Allow a dataclass or an enumeration in saved results. No other class is ever built.
 
-    The name of the class and those of its fields are part of the format, so a change to them
-    raises `FORMAT`. A static method `from_format_N` brings the fields of format N to the next.
+    `name`, by default that of the class, and the names of its fields are part of the format, so a
+    change to them raises `FORMAT`. A static method `from_format_N` brings the fields of format N to
+    the next.
     """
-    known = _CLASSES.setdefault(cls.__name__, cls)
+    known = _CLASSES.setdefault(name or cls.__name__, cls)
     if known.__module__ != cls.__module__:
-        raise TypeError(f"{known.__module__} already saves a class named {cls.__name__}.")
+        raise TypeError(f"{known.__module__} already saves a class named {name or cls.__name__}.")
+    _NAMES[cls] = name or cls.__name__
     return cls
 
 
@@ -92,9 +95,7 @@ def _write_json(archive: zipfile.ZipFile, name: str, content: object) -> None:
 
 
 def _encode(value: Any, archive: zipfile.ZipFile) -> object:
-    cls = type(value)
-    name = cls.__name__
-    if _CLASSES.get(name) is cls:
+    if name := _NAMES.get(type(value)):
         if isinstance(value, Enum):
             return {"enum": name, "value": value.value}
         fields = [field.name for field in dataclasses.fields(value) if field.init]
@@ -113,7 +114,7 @@ def _encode(value: Any, archive: zipfile.ZipFile) -> object:
         return {"float": repr(value)}
     if value is None or type(value) in (bool, int, float, str):
         return value
-    raise TypeError(f"{name} cannot be saved. Pass the class to `savable`.")
+    raise TypeError(f"{type(value).__name__} cannot be saved. Pass the class to `savable`.")
 
 
 def _encode_array(array: Any, archive: zipfile.ZipFile) -> object:

@@ -4,7 +4,7 @@ import os
 
 from cavity.numerics import checks
 
-MOST_ON_AN_AXIS = 100_000_000
+MAX_ON_AN_AXIS = 100_000_000
 LIMIT_VARIABLE = "CAVITY_MAX_GB"
 _SMALLER_MATRIX = "Use a part of the data, or a format that is read from disk (.bed, .npy)"
 
@@ -39,9 +39,9 @@ def check_size(shape: tuple[int, ...], held_bytes: float) -> None:
             f"The array has shape {tuple(shape)}, but a matrix has two axes: samples and features."
         )
     what = f"A matrix of {shape[0]:,} × {shape[1]:,}"
-    if max(shape) > MOST_ON_AN_AXIS:
+    if max(shape) > MAX_ON_AN_AXIS:
         raise ValueError(
-            f"{what} is over the limit of {MOST_ON_AN_AXIS:,} samples or features. "
+            f"{what} is over the limit of {MAX_ON_AN_AXIS:,} samples or features. "
             "Use a part of the data."
         )
     check_bytes(held_bytes + _BYTES_FOR_EACH_NAME * sum(shape), what, _SMALLER_MATRIX)

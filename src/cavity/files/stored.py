@@ -39,7 +39,7 @@ class OnDisk:
         where = self.read, self.shape, self.axis, self.line_bytes
         memory = None if options.memory is None else options.memory * 1e9
         if options.scheduler is not None:
-            from cavity.operators.cluster import distribute
+            from cavity.operators.out_of_core.cluster import distribute
 
             return distribute(*where, scheduler=options.scheduler, memory=memory, chunk=self.chunk)
         lines = self.shape[self.axis]

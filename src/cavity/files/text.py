@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-LONGEST_LINE = 1 << 28
+MAX_LINE = 1 << 28
 _CHARACTERS_AT_ONCE = 1 << 14
 
 _OPENERS: dict[str, Callable[..., Any]] = {
@@ -60,9 +60,9 @@ def read_blocks(
         with opener(path)(path, "rt", encoding=encoding or "utf-8-sig") as file:
             while text := file.read(characters):
                 done += text.count("\n")
-                if len(rest := file.readline(LONGEST_LINE)) >= LONGEST_LINE:
+                if len(rest := file.readline(MAX_LINE)) >= MAX_LINE:
                     raise ValueError(
-                        f"Line {done + 1:,} is over the limit of {LONGEST_LINE:,} characters. "
+                        f"Line {done + 1:,} is over the limit of {MAX_LINE:,} characters. "
                         "Save the matrix in a binary format, such as .npy."
                     )
                 done += bool(rest)

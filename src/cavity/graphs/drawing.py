@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cavity.graphs.layout import layout
 
 _LINE_WIDTH = 22.5
-_MOST_STRANDS = 6
+_MAX_STRANDS = 6
 _PIXELS, _CENTIMETRES = 32, 0.5
 _LETTER, _GAP, _RADIUS = 0.3, 0.3, 0.11
 _INK, _ROOT = "#1f2933", "#c0392b"
@@ -153,7 +153,7 @@ def _shape_box(shape: Shape) -> _Box:
     curves: list[_Curve] = []
     labels, has_cycle = [], len(pairs) >= shape.size
     for (u, v), count in pairs.items():
-        strands = count if count <= _MOST_STRANDS else 2
+        strands = count if count <= _MAX_STRANDS else 2
         if u == v:
             around = [points[a + b - u] - points[u] for a, b in pairs if a != b and u in (a, b)]
             curves += _loops(points[u], around, strands)

@@ -56,7 +56,7 @@ class Network:
         return np.diff(self.starts)
 
     @cached_property
-    def stretches(self) -> list[tuple[int, int]]:
+    def node_ranges(self) -> list[tuple[int, int]]:
         """Ranges of nodes with about equal work. They do not depend on the number of threads."""
         cuts = np.searchsorted(self.starts, np.arange(0, len(self.neighbours), _SLOTS_A_TASK))
         return list(pairwise(np.unique([0, *cuts, self.size]).tolist()))
@@ -79,7 +79,7 @@ class Network:
             lambda nodes: _add_neighbours(
                 self.starts, self.neighbours, block, rows, result, *nodes
             ),
-            self.stretches,
+            self.node_ranges,
         )
         return result[:, :width]
 
@@ -190,7 +190,7 @@ def _first_of_piece(starts: Array, neighbours: Array) -> Array:
 def is_simple(network: Network) -> bool:
     """Whether sorted lists of neighbours are what the class assumes: mutual, and free of loops."""
     parts = parallel_map(
-        lambda nodes: _imbalance(network.starts, network.neighbours, *nodes), network.stretches
+        lambda nodes: _imbalance(network.starts, network.neighbours, *nodes), network.node_ranges
     )
     return not any(loops for loops, _ in parts) and sum(total for _, total in parts) % 2**64 == 0
 

@@ -8,7 +8,7 @@ from cavity.graphs.edges import Edges, renumbered
 from cavity.graphs.multigraphs import Multigraph, multigraph
 from cavity.graphs.trees import Tree
 
-MOST_PARTITIONS = 50_000
+MAX_PARTITIONS = 50_000
 _FORETELLING = 2000
 
 # The sizes of the blocks so far, the edges, and the pairs that must stay in different blocks.
@@ -59,11 +59,11 @@ def _partition_sum(
                 )
                 partial = (grown, renumbered(edges, merges[block]), waiting)
                 layer[partial] += -size * weight if signed and size else weight
-            if len(layer) > MOST_PARTITIONS:
+            if len(layer) > MAX_PARTITIONS:
                 raise _too_many(graph)
         # The rate of growth falls only a little over twins, so twice the limit is out of reach.
         foreseen = len(layer) * (len(layer) / len(earlier)) ** min(graph.size - 1 - vertex, 4)
-        if len(layer) > _FORETELLING and foreseen > 2 * MOST_PARTITIONS:
+        if len(layer) > _FORETELLING and foreseen > 2 * MAX_PARTITIONS:
             raise _too_many(graph)
     quotients: Counter[Multigraph] = Counter()
     for (sizes, edges, _), weight in layer.items():
@@ -74,5 +74,5 @@ def _partition_sum(
 def _too_many(graph: Multigraph) -> ValueError:
     return ValueError(
         f"A diagram of {graph.size} vertices has too many different ways to merge them: the limit "
-        f"is about {MOST_PARTITIONS:,}. Any diagram of up to 9 vertices is within it."
+        f"is about {MAX_PARTITIONS:,}. Any diagram of up to 9 vertices is within it."
     )

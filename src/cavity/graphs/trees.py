@@ -12,8 +12,8 @@ from operator import attrgetter
 
 from cavity.numerics.checks import whole_number
 
-MOST_ENUMERATED_EDGES = 15
-MOST_PARSED_EDGES = 10_000
+MAX_ENUMERATED_EDGES = 15
+MAX_PARSED_EDGES = 10_000
 
 _TEXT = attrgetter("_text")
 
@@ -42,10 +42,10 @@ class Tree:
     def parse(text: str) -> "Tree":
         """The tree written in parentheses, with children in any order. Spaces are ignored."""
         signs = "".join(str(text).split())
-        if len(signs) > 2 * MOST_PARSED_EDGES + 2:
+        if len(signs) > 2 * MAX_PARSED_EDGES + 2:
             raise ValueError(
                 f"The text has {len(signs):,} signs, but a tree may have at most "
-                f"{MOST_PARSED_EDGES:,} edges, two signs for each."
+                f"{MAX_PARSED_EDGES:,} edges, two signs for each."
             )
         levels: list[list[Tree]] = [[]]
         for sign in signs:
@@ -67,7 +67,7 @@ class Tree:
     @staticmethod
     def path(edges: int) -> "Tree":
         """The path with the root at one end."""
-        edges = whole_number("edges", edges, 0, MOST_PARSED_EDGES)
+        edges = whole_number("edges", edges, 0, MAX_PARSED_EDGES)
         return Tree.parse("(" * (edges + 1) + ")" * (edges + 1))
 
     @property
@@ -160,7 +160,7 @@ def removals(tree: Tree, position: dict[Tree, int]) -> list[tuple[int, int, int]
 
 def rooted_trees(edges: int) -> tuple[Tree, ...]:
     """Every rooted tree with at most `edges` edges, in ascending order."""
-    edges = whole_number("edges", edges, 0, MOST_ENUMERATED_EDGES)
+    edges = whole_number("edges", edges, 0, MAX_ENUMERATED_EDGES)
     return tuple(tree for size in range(edges + 1) for tree in _of_size(size))
 
 

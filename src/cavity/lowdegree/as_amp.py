@@ -13,7 +13,7 @@ from cavity.algorithms.loop import Schedule, iterate
 from cavity.graphs.trees import Tree, branches, removals
 from cavity.lowdegree.float_projection import HermiteSeries, climb_in_floats
 from cavity.lowdegree.observed import OVERFLOW, Observed
-from cavity.lowdegree.problem import Side
+from cavity.lowdegree.problem import SideMoments
 from cavity.lowdegree.tree_messages import joined_branches
 from cavity.numerics.status import Status
 from cavity.numerics.types import Array
@@ -32,7 +32,7 @@ class Stage:
     onsager: float
 
 
-def plan_stages(sides: Sequence[Side], degree: int) -> tuple[list[list[Stage]], list[Any]]:
+def plan_stages(sides: Sequence[SideMoments], degree: int) -> tuple[list[list[Stage]], list[Any]]:
     """The stages of each side, and the errors that they end with.
 
     By Stein's lemma and because u_d is a projection, E ∂u_d/∂x_j is E Θ² - q_d for every j < d.
@@ -48,7 +48,9 @@ def plan_stages(sides: Sequence[Side], degree: int) -> tuple[list[list[Stage]], 
     return stages, [level.error for level in levels]
 
 
-def run_stages(matrix: Observed, sides: Sequence[Side], stages: list[list[Stage]]) -> list[Array]:
+def run_stages(
+    matrix: Observed, sides: Sequence[SideMoments], stages: list[list[Stage]]
+) -> list[Array]:
     """The estimate of each side, from one product for each stage."""
 
     def denoise(side: int, field: Array, last: onsager.Side[Any]) -> onsager.Denoised[Any]:

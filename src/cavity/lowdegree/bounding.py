@@ -12,7 +12,7 @@ from cavity.lowdegree import reach
 from cavity.lowdegree.float_projection import climb_in_floats
 from cavity.lowdegree.problem import (
     Model,
-    Side,
+    SideMoments,
     Target,
     per_side,
     priors_of,
@@ -69,7 +69,7 @@ def bounds_by_degree(
     return bounds_beyond(priors_of(model), sides, solved_levels(sides, solved), degree)
 
 
-def solved_levels(sides: tuple[Side, ...], degree: int) -> list[list[Level]]:
+def solved_levels(sides: tuple[SideMoments, ...], degree: int) -> list[list[Level]]:
     """The levels from degree 0, as far towards `degree` as they keep ten digits."""
     known = []
     with contextlib.suppress(PrecisionLost):
@@ -79,7 +79,10 @@ def solved_levels(sides: tuple[Side, ...], degree: int) -> list[list[Level]]:
 
 
 def bounds_beyond(
-    priors: tuple[Mixture, ...], sides: tuple[Side, ...], known: list[list[Level]], degree: int
+    priors: tuple[Mixture, ...],
+    sides: tuple[SideMoments, ...],
+    known: list[list[Level]],
+    degree: int,
 ) -> list[Any]:
     """The bounds at each degree from 0. The sides need moments to 2 · min(FACTORS, degree)."""
     lowers = bayes_errors(priors, sides, known, degree)
@@ -101,7 +104,7 @@ def bounds_beyond(
 
 
 def _reduced(
-    sides: tuple[Side, ...], known: list[list[Level]], degree: int, factors: int
+    sides: tuple[SideMoments, ...], known: list[list[Level]], degree: int, factors: int
 ) -> list[list[Level]]:
     projections = [
         ReducedProjection(
@@ -117,7 +120,10 @@ def _reduced(
 
 
 def bayes_errors(
-    priors: tuple[Mixture, ...], sides: tuple[Side, ...], known: list[list[Level]], degree: int
+    priors: tuple[Mixture, ...],
+    sides: tuple[SideMoments, ...],
+    known: list[list[Level]],
+    degree: int,
 ) -> list[list[float]]:
     """The sum of the x_j is sufficient, so no polynomial beats the posterior mean given it."""
     errors = [[published(level.error) for level in levels] for levels in known]
@@ -129,7 +135,7 @@ def bayes_errors(
     return errors
 
 
-def target_error(prior: Mixture, side: Side, gamma: float) -> float:
+def target_error(prior: Mixture, side: SideMoments, gamma: float) -> float:
     """E Var(ψ(Θ) | √γ Θ + G)."""
     if not side.target_variance:
         return 0.0

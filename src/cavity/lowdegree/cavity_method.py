@@ -29,10 +29,10 @@ from cavity.models.wigner import SpikedWigner
 from cavity.numerics import checks
 from cavity.numerics.types import Array, Seed
 from cavity.theory.evolution import state_evolution
-from cavity.theory.sides import check_strength
+from cavity.theory.spiked.sides import check_strength
 
 _Function = Callable[[Array], Array]
-_MOST_STEPS = 100
+_MAX_STEPS = 100
 _BLOCK_ENTRIES = 2**16
 
 
@@ -95,7 +95,7 @@ def compare_iterations(
     (prior,) = priors_of(symmetric(model, "compare_iterations"))
     check_strength(model.snr, prior.power**2)
     n = checks.whole_number("n", n, 2)
-    steps = checks.whole_number("steps", steps, 1, _MOST_STEPS)
+    steps = checks.whole_number("steps", steps, 1, _MAX_STEPS)
     start = checks.finite("start", (prior.mean or 1.0) if start is None else start)
     checks.fits_in_memory(f"Passing messages at n = {n:,}", 32 * n * n, "Lower n.")
     mean, variance, functions = _predicted(model, steps, denoiser, start)

@@ -20,7 +20,7 @@ from cavity.lowdegree.bounding import (
 from cavity.lowdegree.least_error import mmse_by_degree
 from cavity.lowdegree.problem import (
     Model,
-    Side,
+    SideMoments,
     Target,
     per_side,
     priors_of,
@@ -32,7 +32,7 @@ from cavity.lowdegree.recursion import first_level
 from cavity.priors.mixture import Mixture
 from cavity.theory.limits import limits
 
-_MOST_DENOISER_DEGREE = 12
+_MAX_DENOISER_DEGREE = 12
 
 
 @dataclass(frozen=True, repr=False)
@@ -94,7 +94,7 @@ def compare(model: Model, degree: int, exact: bool = False, *, target: Target = 
 
 
 def _polynomial_amp(
-    priors: tuple[Mixture, ...], sides: tuple[Side, ...], degree: int
+    priors: tuple[Mixture, ...], sides: tuple[SideMoments, ...], degree: int
 ) -> list[tuple[float, ...]]:
     """A product and then a denoiser of degree k take an estimate of degree d to k (d + 1)."""
     if sides[0].target != signal_polynomial():
@@ -108,7 +108,7 @@ def _polynomial_amp(
 
     for total in range(1, degree + 1):
         for index, own in enumerate(overlaps):
-            orders = range(1, min(total, _MOST_DENOISER_DEGREE) + 1)
+            orders = range(1, min(total, _MAX_DENOISER_DEGREE) + 1)
             own.append(max(step(index, k, total // k - 1) for k in orders))
     return [
         tuple(max(prior.power - overlap, 0.0) for overlap in own)

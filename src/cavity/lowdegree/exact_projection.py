@@ -11,7 +11,7 @@ from flint import fmpq
 from cavity.graphs.multigraphs import count_matchings
 from cavity.lowdegree import reach
 from cavity.lowdegree.partitions import Index, indices_of_weight
-from cavity.lowdegree.problem import Side, signal_polynomial
+from cavity.lowdegree.problem import SideMoments, signal_polynomial
 from cavity.lowdegree.recursion import Level, climb
 from cavity.lowdegree.solvers import least_squares
 
@@ -23,7 +23,7 @@ class ExactProjection:
     functions that both hold x_j, and those are few for a large j.
     """
 
-    def __init__(self, side: Side) -> None:
+    def __init__(self, side: SideMoments) -> None:
         self._side = side
         self.deltas: list[Any] = []
         self._indices: list[Index] = [()]
@@ -70,7 +70,7 @@ class ExactProjection:
 
 
 def climb_exactly(
-    sides: Sequence[Side], degree: int
+    sides: Sequence[SideMoments], degree: int
 ) -> Iterator[tuple[list[Level], list[ExactProjection]]]:
     """The levels at each degree from 0, with the projections as they then stand."""
     check_length(sides, degree, trees=False)
@@ -78,7 +78,7 @@ def climb_exactly(
     return ((levels, projections) for levels in climb(sides, projections, degree))
 
 
-def check_length(sides: Sequence[Side], degree: int, trees: bool) -> None:
+def check_length(sides: Sequence[SideMoments], degree: int, trees: bool) -> None:
     """Refuse an exact limit whose digits, foreseen from the first degrees, are too many."""
     if degree > reach.FORETELLING:
         *_, levels = climb(sides, [ExactProjection(side) for side in sides], reach.FORETELLING)

@@ -12,7 +12,7 @@ from flint import fmpq, fmpq_mat
 from cavity.graphs.multigraphs import Multigraph, spanned
 from cavity.lowdegree import reach
 from cavity.lowdegree.finite_moments import FiniteMoments
-from cavity.lowdegree.problem import Side, Target, read_sides, sizes_of, symmetric
+from cavity.lowdegree.problem import SideMoments, Target, read_sides, sizes_of, symmetric
 from cavity.lowdegree.rationals import published, published_array, rational
 from cavity.lowdegree.solvers import least_squares
 from cavity.models.wigner import SpikedWigner
@@ -102,7 +102,7 @@ def finite_system(
 
 
 def _centred(
-    graph: Multigraph, side: Side, moments: FiniteMoments
+    graph: Multigraph, side: SideMoments, moments: FiniteMoments
 ) -> Iterator[tuple[Multigraph, Any]]:
     """The terms of P_G once each component that has an edge is replaced by itself less its mean."""
     degrees = graph.degrees
@@ -118,7 +118,7 @@ def _centred(
 
 
 def finite_errors(
-    sides: Sequence[Side], sizes: list[int], most: int, variance: Any, exact: bool
+    sides: Sequence[SideMoments], sizes: list[int], most: int, variance: Any, exact: bool
 ) -> list[list[Any]]:
     """The least error of each side at degrees 0 to `most`. `variance` is that of the diagonal."""
     errors: list[list[Any]] = [[] for _ in range(most + 1)]

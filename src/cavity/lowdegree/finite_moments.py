@@ -20,7 +20,7 @@ import numpy as np
 from flint import fmpq, fmpq_mat
 
 from cavity.graphs.multigraphs import Multigraph, multigraph, multigraphs_up_to, spanned
-from cavity.lowdegree.problem import Side
+from cavity.lowdegree.problem import SideMoments
 from cavity.numerics.types import Array
 
 _Degrees: TypeAlias = tuple[int, ...]
@@ -32,7 +32,7 @@ class FiniteMoments:
     """For a matrix with `sizes[s]` indices on side s. `diagonal` is None where it is not seen."""
 
     def __init__(
-        self, sides: Sequence[Side], sizes: Sequence[int], diagonal: Any, root: int = 0
+        self, sides: Sequence[SideMoments], sizes: Sequence[int], diagonal: Any, root: int = 0
     ) -> None:
         self._sides, self._sizes, self._diagonal, self._root = sides, sizes, diagonal, root
         self._marked = len(sides) == 2

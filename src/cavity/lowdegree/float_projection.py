@@ -19,7 +19,7 @@ from flint import fmpq
 from cavity.lowdegree.head import HEAD, Head, HermiteMoments, build_head, squared_slopes
 from cavity.lowdegree.partitions import Index, indices_of_weight, lowered
 from cavity.lowdegree.polishing import explained_by
-from cavity.lowdegree.problem import Side, signal_polynomial
+from cavity.lowdegree.problem import SideMoments, signal_polynomial
 from cavity.lowdegree.rationals import dyadic
 from cavity.lowdegree.recursion import Level, climb, first_level
 from cavity.lowdegree.solvers import TOLERANCE, GrowingCholesky, PrecisionLost
@@ -65,7 +65,7 @@ class HermiteSeries:
 class FloatProjection:
     """It raises `PrecisionLost` rather than give a level with fewer than ten right digits."""
 
-    def __init__(self, side: Side, degree: int) -> None:
+    def __init__(self, side: SideMoments, degree: int) -> None:
         self._side, self._degree = side, degree
         self._moments = HermiteMoments(side, degree)
         self._level = first_level(side)
@@ -165,7 +165,7 @@ class FloatProjection:
 
 
 def climb_in_floats(
-    sides: Sequence[Side], degree: int
+    sides: Sequence[SideMoments], degree: int
 ) -> Iterator[tuple[list[Level], list[FloatProjection]]]:
     """The levels at each degree from 0, with the projections as they then stand."""
     projections = [FloatProjection(side, degree) for side in sides]

@@ -23,7 +23,7 @@ import numpy as np
 from flint import arb, arb_mat, fmpq, fmpq_poly
 
 from cavity.lowdegree.partitions import indices_of_weight
-from cavity.lowdegree.problem import Side, signal_polynomial
+from cavity.lowdegree.problem import SideMoments, signal_polynomial
 from cavity.lowdegree.rationals import centre
 from cavity.lowdegree.solvers import orthonormal_rows, working_precision
 from cavity.numerics.hermite import gaussian_moment
@@ -59,7 +59,7 @@ class Head:
 class HermiteMoments:
     """`values` are E[f(Θ) He_k(φ; s)]: for f = 1 to k = 2 · degree, for the targets to `degree`."""
 
-    def __init__(self, side: Side, degree: int) -> None:
+    def __init__(self, side: SideMoments, degree: int) -> None:
         centred = signal_polynomial() - side.moments[1]
         hermite = [fmpq_poly([1]), centred]
         for k in range(1, 2 * degree):

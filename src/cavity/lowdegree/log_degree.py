@@ -18,8 +18,8 @@ from cavity.models.layout import Layout
 from cavity.numerics import checks
 from cavity.numerics.types import Array, Seed
 
-LEAST_N = 100
-MOST_POWER_STEPS = 60
+MIN_N = 100
+MAX_POWER_STEPS = 60
 _AMP_STEPS = 8
 # The chance overlap may be this much below its usual size.
 _BAD_LUCK = 5
@@ -65,11 +65,11 @@ def escape(model: Model, n: int, draws: int = 5, seed: Seed = 0) -> Escape:
     The power iteration keeps its Onsager term, x ← A x - (the x before). That makes its iterates
     Gaussian about the signal, so that the Bayes denoiser can take over.
     """
-    n, draws = checks.whole_number("n", n, LEAST_N), checks.whole_number("draws", draws, 1, 1000)
-    if (needed := power_steps(model, n)) > MOST_POWER_STEPS:
+    n, draws = checks.whole_number("n", n, MIN_N), checks.whole_number("draws", draws, 1, 1000)
+    if (needed := power_steps(model, n)) > MAX_POWER_STEPS:
         raise ValueError(
             f"A step multiplies a faint overlap by {growth(model):.4g}, so power iteration would "
-            f"not find the signal at n = {n:,} within {MOST_POWER_STEPS} steps. Raise snr."
+            f"not find the signal at n = {n:,} within {MAX_POWER_STEPS} steps. Raise snr."
         )
     linear = math.ceil(needed)
     steps, rng = linear + _AMP_STEPS, checks.generator(seed)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cavity.algorithms.scaled_matrix import ScaledMatrix
+from cavity.algorithms.spiked.scaled_matrix import ScaledMatrix
 from cavity.lowdegree.problem import Model
 from cavity.models.layout import Layout
 from cavity.numerics.types import Array

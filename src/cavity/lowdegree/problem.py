@@ -29,13 +29,13 @@ Model: TypeAlias = SpikedWigner | SpikedRectangular
 Target: TypeAlias = Sequence[float | Fraction] | Callable[[Any], Any] | None
 """ψ as its coefficients in ascending order, or as a polynomial function. None is ψ(θ) = θ."""
 
-MOST_TARGET_DEGREE = 32
-MOST_N = 10**18
+MAX_TARGET_DEGREE = 32
+MAX_N = 10**18
 _ROOT_BITS = 200
 
 
 @dataclass(frozen=True)
-class Side:
+class SideMoments:
     """The signal on one side of the matrix, and the polynomial of it that is to be estimated."""
 
     moments: tuple[Any, ...]
@@ -47,7 +47,7 @@ class Side:
     rounded: tuple[int, ...] = ()
     """The orders of the moments that are known only as floats."""
 
-    def nudged(self) -> "Side":
+    def nudged(self) -> "SideMoments":
         """The side with those moments off by a rounding error that centring magnifies."""
         moments = list(self.moments)
         for order in self.rounded:
@@ -104,7 +104,7 @@ def symmetric(model: Model, job: str) -> SpikedWigner:
 
 def sizes_of(model: Model, n: int) -> list[int]:
     """The number of indices on each side, as in `model.sample(n)`."""
-    n = checks.whole_number("n", n, 1, MOST_N)
+    n = checks.whole_number("n", n, 1, MAX_N)
     if not isinstance(model, SpikedRectangular):
         return [n]
     return [n, other_size(n, model.alpha, "column")]
@@ -112,7 +112,7 @@ def sizes_of(model: Model, n: int) -> list[int]:
 
 def read_sides(
     model: Model, order: int, target: Target = None, exact: bool = False, rescale: bool = False
-) -> tuple[Side, ...]:
+) -> tuple[SideMoments, ...]:
     """The sides, with moments to at least `order`.
 
     Some priors are an irrational multiple of a law with rational moments. `rescale` lets an exact
@@ -125,7 +125,7 @@ def read_sides(
     sides = []
     for index, prior in enumerate(priors):
         values, unit, rounded = prior_moments(prior, order, exact)
-        side = Side(tuple(values), psi, gains[index], layout.source(index), rounded=rounded)
+        side = SideMoments(tuple(values), psi, gains[index], layout.source(index), rounded=rounded)
         if prior.is_centred and side.moments[1]:
             # A mean that is only rounding error would grow by a factor of snr at each degree.
             centred = signal_polynomial() - side.moments[1]
@@ -141,7 +141,9 @@ def read_sides(
     )
 
 
-def _rescaled(side: Side, prior: Mixture, unit: Any, allowed: bool) -> tuple[Side, Any]:
+def _rescaled(
+    side: SideMoments, prior: Mixture, unit: Any, allowed: bool
+) -> tuple[SideMoments, Any]:
     """The side for Θ / √unit, and the unit."""
     coefficients = side.target.coeffs()
     parities = {order % 2 for order, value in enumerate(coefficients) if order and value}
@@ -163,10 +165,10 @@ def _target_polynomial(target: Target) -> Any:
     if target is None:
         return signal_polynomial()
     given = np.array(_coefficients(target) if callable(target) else target, dtype=object)
-    if given.ndim != 1 or not 1 <= given.size <= MOST_TARGET_DEGREE + 1:
+    if given.ndim != 1 or not 1 <= given.size <= MAX_TARGET_DEGREE + 1:
         raise ValueError(
             f"target is {target!r}, but must list the coefficients of a polynomial of degree at "
-            f"most {MOST_TARGET_DEGREE}, constant first. For θ², give [0, 0, 1] or lambda t: t**2."
+            f"most {MAX_TARGET_DEGREE}, constant first. For θ², give [0, 0, 1] or lambda t: t**2."
         )
     for order, value in enumerate(given):
         checks.finite(f"target[{order}]", value)

@@ -18,10 +18,10 @@ FORETELLING = 4
 """The degree whose exact limit shows how long those of higher degrees will be."""
 
 # The digits of an exact result that takes about a minute.
-_MOST_DIGITS = 120_000
-_MOST_DIGITS_BY_RECURSION = {10: 70_000, 11: 40_000}
-_MOST_DIGITS_BY_TREES = {8: 40_000}
-_MOST_FINITE_DIGITS = 60_000
+_MAX_DIGITS = 120_000
+_MAX_DIGITS_BY_RECURSION = {10: 70_000, 11: 40_000}
+_MAX_DIGITS_BY_TREES = {8: 40_000}
+_MAX_FINITE_DIGITS = 60_000
 _DIGITS_PER_DEGREE = 1 + math.sqrt(2)
 _COUNTED = 200
 _MULTIGRAPHS_PAST_REACH = 1519
@@ -68,16 +68,16 @@ def check_finite(degree: object) -> int:
 def check_digits(overlaps: Sequence[Any], degree: int, trees: bool) -> None:
     """Refuse an exact limit that would be too long, from the overlaps at `FORETELLING`."""
     digits = max(overlap.q.bit_length() for overlap in overlaps) * math.log10(2)
-    limits = _MOST_DIGITS_BY_TREES if trees else _MOST_DIGITS_BY_RECURSION
+    limits = _MAX_DIGITS_BY_TREES if trees else _MAX_DIGITS_BY_RECURSION
     for at in range(FORETELLING + 1, degree + 1):
         digits *= _DIGITS_PER_DEGREE
-        _check_length(digits, limits.get(at, _MOST_DIGITS), at, degree)
+        _check_length(digits, limits.get(at, _MAX_DIGITS), at, degree)
 
 
 def check_finite_digits(correlations: Sequence[Any], degree: int) -> None:
     """Refuse an exact solve at finite n. Its result has about the digits of all its data."""
     digits = sum(value.height_bits() for value in correlations) * math.log10(2)
-    _check_length(digits, _MOST_FINITE_DIGITS, degree, degree)
+    _check_length(digits, _MAX_FINITE_DIGITS, degree, degree)
 
 
 def _check_length(digits: float, most: int, at: int, degree: int) -> None:

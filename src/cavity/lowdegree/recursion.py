@@ -9,7 +9,7 @@ x_0, ..., x_{d-1} of weighted degree at most d, where x_j weighs j + 1.
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from cavity.lowdegree.problem import Side
+from cavity.lowdegree.problem import SideMoments
 from cavity.numerics.threads import serial_blas
 
 
@@ -22,20 +22,20 @@ class Level(NamedTuple):
     """The mean square error for the target."""
 
 
-class Projection(Protocol):
+class PolynomialProjection(Protocol):
     """The polynomials of one side, in some arithmetic."""
 
     def add(self, delta: Any) -> Level:
         """Take in the next x_j, and raise the degree by one."""
 
 
-def first_level(side: Side) -> Level:
+def first_level(side: SideMoments) -> Level:
     """What a constant reaches."""
     return Level(side.moments[1] ** 2, side.target_variance)
 
 
 def climb(
-    sides: Sequence[Side], projections: Sequence[Projection], degree: int
+    sides: Sequence[SideMoments], projections: Sequence[PolynomialProjection], degree: int
 ) -> Iterator[list[Level]]:
     """The level of each side at degrees 0 to `degree`."""
     earlier = [0 for _ in sides]

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from flint import arb, fmpq
 
-from cavity.lowdegree.problem import Side, signal_polynomial
+from cavity.lowdegree.problem import SideMoments, signal_polynomial
 from cavity.lowdegree.rationals import dyadic, published
 from cavity.lowdegree.recursion import Level
 from cavity.lowdegree.solvers import GrowingCholesky
@@ -24,7 +24,7 @@ from cavity.lowdegree.solvers import GrowingCholesky
 # A ridge can only lower cᵀK⁻¹c. One above the rounding of K keeps the bound true and K definite.
 _RIDGE = 1e-12
 _NEGLIGIBLE = 1e-100
-_MOST_BITS = 700
+_MAX_BITS = 700
 
 
 class ReducedProjection:
@@ -34,7 +34,12 @@ class ReducedProjection:
     """
 
     def __init__(
-        self, side: Side, source: Side, degree: int, factors: int, known: Sequence[Level]
+        self,
+        side: SideMoments,
+        source: SideMoments,
+        degree: int,
+        factors: int,
+        known: Sequence[Level],
     ) -> None:
         self._side, self._known, self._level = side, known, known[0]
         variances = side.variance or fmpq(1), side.target_variance or fmpq(1)
@@ -49,7 +54,7 @@ class ReducedProjection:
         # Under an extreme signal or a very sparse prior, high orders would overflow.
         growth = float(arb(2 + side.gain * side.variance * source.moments[2]).log()) / math.log(2)
         sizes = np.log2(1 + np.abs(moments[::2])) + 2 * (growth + 2) * np.arange(factors + 1)
-        usable = sizes < _MOST_BITS
+        usable = sizes < _MAX_BITS
         # Centring magnifies the rounding of moments that are known only as floats.
         for k in range(2, factors + 1):
             value, other = (each.expect(centred ** (2 * k)) for each in (side, side.nudged()))

@@ -19,7 +19,7 @@ from cavity.numerics.types import Array
 TOLERANCE = 1e-12
 """The largest estimate of a relative rounding error that is accepted. Ten digits are promised."""
 _EPSILON = float(np.finfo(float).eps)
-_MOST_BITS = 4096
+_MAX_BITS = 4096
 _PRECISION_LOCK = threading.RLock()
 
 
@@ -152,7 +152,7 @@ def least_squares(
         # No ball could prove the digits of an error that is exactly 0.
         return [correlations[0], *[fmpq(0)] * (size - 1)], power - correlations[0] ** 2
     bits = 192
-    while bits <= _MOST_BITS:
+    while bits <= _MAX_BITS:
         with working_precision(bits):
             # Elimination widens the balls far less once the diagonal is 1.
             scales = np.array([arb(value).rsqrt().mid() for value in gram.diagonal()])
@@ -164,6 +164,6 @@ def least_squares(
             return [centre(value) for value in scales * solution.entries()], centre(error)
         bits *= 2
     raise PrecisionLost(
-        f"A system of {size} equations is still unsolved with {_MOST_BITS} bits. Lower the degree, "
+        f"A system of {size} equations is still unsolved with {_MAX_BITS} bits. Lower the degree, "
         "or give exact=True."
     )

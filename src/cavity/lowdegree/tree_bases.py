@@ -20,7 +20,15 @@ from cavity.graphs.quotients import non_reversing
 from cavity.graphs.trees import Tree, rooted_trees
 from cavity.lowdegree import reach
 from cavity.lowdegree.finite_moments import FiniteMoments
-from cavity.lowdegree.problem import Model, Side, Target, per_side, read_sides, sizes_of, symmetric
+from cavity.lowdegree.problem import (
+    Model,
+    SideMoments,
+    Target,
+    per_side,
+    read_sides,
+    sizes_of,
+    symmetric,
+)
 from cavity.lowdegree.rationals import published
 from cavity.lowdegree.tree_limit import TreeMoments, TreeSystem, solve_trees
 from cavity.models.wigner import SpikedWigner
@@ -30,7 +38,7 @@ from cavity.numerics.types import Array
 Basis: TypeAlias = Literal["injective", "non-reversing"]
 _Combination: TypeAlias = dict[Tree, Any]
 
-_MOST_REMAINDER_EDGES = 6
+_MAX_REMAINDER_EDGES = 6
 
 
 def tree_system(
@@ -68,10 +76,10 @@ def change_basis(model: Model, tree: Tree | str, to: Basis, exact: bool = False)
 def remainder(model: SpikedWigner, tree: Tree | str, n: int, exact: bool = False) -> Any:
     """The mean square, at size n, of H_T less its limiting expansion in the F_S."""
     tree = _as_tree(tree)
-    if tree.size > _MOST_REMAINDER_EDGES:
+    if tree.size > _MAX_REMAINDER_EDGES:
         raise ValueError(
             f"The tree has {tree.size} edges, but the remainder sums over the partitions of its "
-            f"{tree.size + 1} vertices and reaches {_MOST_REMAINDER_EDGES} edges. "
+            f"{tree.size + 1} vertices and reaches {_MAX_REMAINDER_EDGES} edges. "
             "Give a smaller one."
         )
     sides = read_sides(symmetric(model, "remainder"), 2 * tree.size, None, exact)
@@ -87,7 +95,7 @@ def remainder(model: SpikedWigner, tree: Tree | str, n: int, exact: bool = False
 
 
 def _injective_in_non_reversing(
-    sides: Sequence[Side], degree: int
+    sides: Sequence[SideMoments], degree: int
 ) -> list[dict[Tree, _Combination]]:
     """For each side, each H_T in the F_S, by Wick's rule for one more branch."""
     # Two branches of one tree have at most degree - 2 edges below them.

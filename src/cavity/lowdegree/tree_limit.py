@@ -17,7 +17,7 @@ from flint import fmpq
 from cavity.graphs.trees import Tree, removals, rooted_trees
 from cavity.lowdegree import reach
 from cavity.lowdegree.exact_projection import check_length
-from cavity.lowdegree.problem import Side
+from cavity.lowdegree.problem import SideMoments
 from cavity.lowdegree.rationals import published, published_array
 from cavity.lowdegree.solvers import PrecisionLost, least_squares
 from cavity.numerics.types import Array
@@ -62,7 +62,7 @@ class TreeSystem:
 class TreeMoments:
     """E[Θ H_T] and E[H_S H_T] in the limit, for the trees rooted on each side."""
 
-    def __init__(self, sides: Sequence[Side], degree: int, number: Any = fmpq) -> None:
+    def __init__(self, sides: Sequence[SideMoments], degree: int, number: Any = fmpq) -> None:
         self.trees = rooted_trees(degree)
         self.position = {tree: index for index, tree in enumerate(self.trees)}
         self.sides = sides
@@ -130,7 +130,7 @@ def _border(symmetric: list[list[Any]], row: list[Any]) -> None:
     symmetric.append(row)
 
 
-def solve_trees(sides: Sequence[Side], degree: int, exact: bool) -> list[TreeSystem]:
+def solve_trees(sides: Sequence[SideMoments], degree: int, exact: bool) -> list[TreeSystem]:
     """The system of each side in the injective basis, as users get it."""
     if exact:
         check_length(sides, degree, trees=True)

@@ -11,7 +11,7 @@ from cavity.models.sampling import Sample
 from cavity.numerics import checks
 from cavity.numerics.types import Array, Seed
 
-MOST_GROUPS = 1000
+MAX_GROUPS = 1000
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -46,9 +46,9 @@ class BlockModel:
         if sum(value is not None for value in (contrast, snr, affinity)) != 1:
             raise ValueError("Give exactly one of contrast, snr and affinity.")
         if np.ndim(groups) == 0:
-            groups = np.ones(checks.whole_number("groups", groups, 2, MOST_GROUPS))
+            groups = np.ones(checks.whole_number("groups", groups, 2, MAX_GROUPS))
         sizes = _scaled("groups", groups)
-        checks.whole_number("The number of groups", len(sizes), 2, MOST_GROUPS)
+        checks.whole_number("The number of groups", len(sizes), 2, MAX_GROUPS)
         object.__setattr__(self, "shares", sizes / len(sizes))
         object.__setattr__(self, "degree", checks.positive("degree", degree))
         object.__setattr__(self, "propensities", _scaled("propensities", propensities))

@@ -9,7 +9,7 @@ from numpy.polynomial import legendre
 from cavity.numerics.types import Array
 
 _DEEPEST = 45
-_MOST_PANELS = 20_000
+_MAX_PANELS = 20_000
 
 
 @functools.cache
@@ -48,7 +48,7 @@ def _smooth(
     whole = by_panel(left, width)
     allowed = tolerance * np.abs(whole).sum(axis=1, keepdims=True)
     for _ in range(_DEEPEST):
-        if not 0 < len(left) <= _MOST_PANELS:
+        if not 0 < len(left) <= _MAX_PANELS:
             break
         left, width = np.concatenate([left, left + width / 2]), np.tile(width / 2, 2)
         halves = by_panel(left, width)

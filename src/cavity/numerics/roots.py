@@ -6,7 +6,7 @@ import numpy as np
 
 from cavity.numerics.types import Array
 
-_MOST_STEPS = 200
+_MAX_STEPS = 200
 
 
 def newton(
@@ -25,7 +25,7 @@ def newton(
     x = np.clip(guess, low, high)
     before = last = np.full(x.shape, np.inf)
     done = np.zeros(x.shape, dtype=bool)
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         value, derivative = function(x)
         low, high = np.where(value <= 0, x, low), np.where(value >= 0, x, high)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):

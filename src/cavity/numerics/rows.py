@@ -17,7 +17,7 @@ _ROUNDING = 1e-12
 _SPAN = 2**16
 _ROWS_A_TASK = 4
 # Between these norms, no sum of squares overflows or loses digits.
-_LEAST_NORM, _MOST_NORM = 1e-100, 1e100
+_MIN_NORM, _MAX_NORM = 1e-100, 1e100
 
 
 def spans(length: int, size: int = _SPAN) -> list[slice]:
@@ -86,7 +86,7 @@ class Rows:
         """
         with np.errstate(over="ignore"):
             size = float(np.linalg.norm(vector))
-        if not _LEAST_NORM < size < _MOST_NORM:
+        if not _MIN_NORM < size < _MAX_NORM:
             if not (scale := np.abs(vector).max()):
                 return np.zeros(self.count), None
             weights, unit = self.expand(vector / scale)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from cavity.numerics.types import Array
-from cavity.operators.compressed import Compressed
 from cavity.operators.protocol import DataMatrix, Operator
 from cavity.operators.sources import Dense
-from cavity.operators.sparse import SparseMatrix
+from cavity.operators.sparse.compressed import Compressed
+from cavity.operators.sparse.matrix import SparseMatrix
 from cavity.operators.tiled import TiledMatrix
 
 
@@ -57,7 +57,7 @@ def as_matrix(x: Any) -> DataMatrix:
 
         return from_tensor(x)
     if is_instance(x, "dask.array", "Array"):
-        from cavity.operators.cluster import from_dask
+        from cavity.operators.out_of_core.cluster import from_dask
 
         _check(x.shape, x.dtype)
         return from_dask(x)

@@ -12,11 +12,11 @@ from cavity.numerics.compiled import lean_kernel
 from cavity.numerics.simd import VECTOR_BYTES, Buffer, Emitter, Value, vector_code
 from cavity.numerics.threads import parallel_map
 from cavity.numerics.types import Array
-from cavity.operators import mapped
-from cavity.operators.codes import decode
-from cavity.operators.indexing import positions, size, stretches
-from cavity.operators.product_kernels import aligned
-from cavity.operators.products import Products
+from cavity.operators.dense.products import Products
+from cavity.operators.indexing import positions, size, slices
+from cavity.operators.kernels.codes import decode
+from cavity.operators.kernels.products import aligned
+from cavity.operators.out_of_core import mapped
 from cavity.operators.protocol import Index, Summary
 from cavity.operators.sources import FLOATS, Operand, Source, as_panel
 from cavity.operators.tiled import TiledMatrix
@@ -152,7 +152,7 @@ class Packed(Source):
             _pick(whole, lines[own], samples, packed[own])
             self._release(lines[own])
 
-        parallel_map(pick, stretches(slice(0, len(lines)), 2**26 // max(self.shape[0], 1) + 1))
+        parallel_map(pick, slices(slice(0, len(lines)), 2**26 // max(self.shape[0], 1) + 1))
         return Packed(packed, size(rows), None, values)
 
     def presence(self) -> "Packed":

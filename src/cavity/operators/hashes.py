@@ -9,7 +9,7 @@ import numpy as np
 
 from cavity.numerics.compiled import inlined, lean_kernel
 from cavity.numerics.types import Array
-from cavity.operators.registers import SPAN, prefetch
+from cavity.operators.kernels.registers import SPAN, prefetch
 
 ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)

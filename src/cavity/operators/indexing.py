@@ -43,6 +43,6 @@ def compose(outer: Index, inner: Index) -> Index:
     return inner + int(outer.start)
 
 
-def stretches(whole: slice, step: int) -> list[slice]:
+def slices(whole: slice, step: int) -> list[slice]:
     """`whole` cut into pieces of at most `step`."""
     return [slice(at, min(at + step, whole.stop)) for at in range(whole.start, whole.stop, step)]

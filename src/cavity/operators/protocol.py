@@ -106,7 +106,7 @@ class LowRank:
 
 
 @dataclass(frozen=True)
-class Score:
+class ScoreTable:
     """A piecewise linear function through `values` at even steps from -`reach` to `reach`.
 
     It is constant beyond them.
@@ -171,7 +171,11 @@ class DataMatrix(Operator):
 
     @abstractmethod
     def residual(
-        self, fit: LowRank | None, row_factors: Array, column_factors: Array, score: Score | None
+        self,
+        fit: LowRank | None,
+        row_factors: Array,
+        column_factors: Array,
+        score: ScoreTable | None,
     ) -> "DataMatrix":
         """The view with entries score((y_ij - fit_ij) * row_factors[i] * column_factors[j]).
 
@@ -213,12 +217,12 @@ class DataMatrix(Operator):
         """The array, SciPy matrix or `PackedGenotypes` with the stored values, if any."""
         return None
 
-    def by_stretch(self, block: Array, edges: Sequence[int] | Array) -> Array:
+    def by_block(self, block: Array, edges: Sequence[int] | Array) -> Array:
         """The terms of A @ block from the columns between each two `edges`, on a new first axis."""
-        return np.stack(list(self.stretch_products(block, edges)))
+        return np.stack(list(self.block_products(block, edges)))
 
-    def stretch_products(self, block: Array, edges: Sequence[int] | Array) -> Iterator[Array]:
-        """The terms of `by_stretch` one at a time, in little memory and few passes over a file."""
+    def block_products(self, block: Array, edges: Sequence[int] | Array) -> Iterator[Array]:
+        """The terms of `by_block` one at a time, in little memory and few passes over a file."""
         for start, stop in pairwise(edges):
             yield self.columns(start, stop).matmat(block[start:stop])
 

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 from cavity.numerics.memory import budget
 from cavity.numerics.threads import thread_count
 from cavity.operators.convert import as_matrix
-from cavity.operators.indexing import positions, size, stretches
-from cavity.operators.partitioned import Arguments, Partitioned, Parts
+from cavity.operators.indexing import positions, size, slices
+from cavity.operators.out_of_core.partitioned import Arguments, Partitioned, Parts
 from cavity.operators.protocol import DataMatrix, Operator
 from cavity.operators.tiled import TiledMatrix
 
@@ -161,7 +161,7 @@ def stream(
             f"needs at least {_WORKING_BLOCKS * line_bytes:,.0f}."
         )
     step = _block_lines(line_bytes, allowed, chunk)
-    cuts = stretches(slice(0, shape[axis]), step) or [slice(0, 0)]
+    cuts = slices(slice(0, shape[axis]), step) or [slice(0, 0)]
     # Under a tight limit, what the default budget leaves is too little for the rest of a job.
     lacking = 0 if memory else max(_JOB_BYTES + _LINE_BYTES * sum(shape) - allowed, 0)
     room = max(allowed - lacking - _WORKING_BLOCKS * step * line_bytes, 0)

@@ -10,8 +10,8 @@ from llvmlite import ir
 from cavity.numerics.compiled import lean_kernel
 from cavity.numerics.simd import Buffer, Emitter, Value, vector_code
 from cavity.numerics.types import Array
+from cavity.operators.kernels.registers import DEPTH, SPAN, Tile
 from cavity.operators.protocol import Summary
-from cavity.operators.registers import DEPTH, SPAN, Tile
 
 
 class InfiniteEntry(ValueError):

@@ -7,15 +7,23 @@ import numpy as np
 
 from cavity.numerics.memory import budget
 from cavity.numerics.types import Array
-from cavity.operators import compaction, scans
-from cavity.operators.adjusted import Adjusted
+from cavity.operators.dense import compaction, scans
+from cavity.operators.dense.adjusted import Adjusted
+from cavity.operators.dense.products import Products, writable
 from cavity.operators.filters import Filter
 from cavity.operators.hashes import column_keys
-from cavity.operators.indexing import checked, size, stretches
-from cavity.operators.products import Products, writable
-from cavity.operators.protocol import EVERY, DataMatrix, Index, LowRank, Operator, Score, Summary
+from cavity.operators.indexing import checked, size, slices
+from cavity.operators.protocol import (
+    EVERY,
+    DataMatrix,
+    Index,
+    LowRank,
+    Operator,
+    ScoreTable,
+    Summary,
+)
 from cavity.operators.sources import Source
-from cavity.operators.sparse_products import pattern
+from cavity.operators.sparse.products import pattern
 from cavity.operators.views import Sided, Transposed
 
 
@@ -69,7 +77,11 @@ class TiledMatrix(Sided, DataMatrix):
         return self._with(Adjusted(self.source, means, (np.ones(self.shape[0]), factors)))
 
     def residual(
-        self, fit: LowRank | None, row_factors: Array, column_factors: Array, score: Score | None
+        self,
+        fit: LowRank | None,
+        row_factors: Array,
+        column_factors: Array,
+        score: ScoreTable | None,
     ) -> Self:
         return self._with(self.view.less(fit).scaled(row_factors, column_factors, score))
 
@@ -120,7 +132,7 @@ class TiledMatrix(Sided, DataMatrix):
         return self.view.read(*at).astype(float)
 
     def diagonal(self) -> Array:
-        parts = stretches(slice(0, min(self.shape)), 128)
+        parts = slices(slice(0, min(self.shape)), 128)
         return np.concatenate([[], *(self.view.read(at, at).diagonal().copy() for at in parts)])
 
     def squares(

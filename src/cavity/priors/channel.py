@@ -19,7 +19,7 @@ from cavity.priors.posterior import normalise
 
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 _BLOCK = 2**15
-_MOST_COMPONENTS = 2000
+_MAX_COMPONENTS = 2000
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,10 @@ def scalar_channel(prior: Any, gamma: Any) -> ChannelAverages:
 
 def _checked(law: Any, gamma: Any) -> tuple[Mixture, Array]:
     prior, gammas = as_prior(law), checks.finite_array("gamma", gamma)
-    if len(prior.weights) > _MOST_COMPONENTS:
+    if len(prior.weights) > _MAX_COMPONENTS:
         raise ValueError(
             f"The prior has {len(prior.weights):,} components, but predictions take at most "
-            f"{_MOST_COMPONENTS:,}. Give the model an array of draws instead, which is summarised."
+            f"{_MAX_COMPONENTS:,}. Give the model an array of draws instead, which is summarised."
         )
     if gammas.max(initial=0) > (most := 1e300 / max(prior.reach, 1)):
         raise ValueError(f"gamma is {gammas.max():g}, but with this prior is at most {most:g}.")

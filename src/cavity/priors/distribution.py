@@ -19,7 +19,7 @@ from cavity.priors.mixture import Mixture
 from cavity.priors.summary import summarise
 
 _TAILS = ndtr(np.arange(-DEPTH, 0.01, 0.25))
-_MOST_VALUES = 10**6
+_MAX_VALUES = 10**6
 _UNDERFLOW_DEPTH = 37
 
 
@@ -68,7 +68,7 @@ class Distribution(Fitted):
         law = self.law
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             if self._is_discrete:
-                values = self._centre + np.arange(-_MOST_VALUES / 10, _MOST_VALUES / 10 + 1)
+                values = self._centre + np.arange(-_MAX_VALUES / 10, _MAX_VALUES / 10 + 1)
                 weights = law.pmf(values)
             else:
                 z, lengths = panels(np.arange(0, _UNDERFLOW_DEPTH + 0.1, 0.5))
@@ -111,14 +111,14 @@ class Distribution(Fitted):
             return summarise(listed.xk.astype(np.float64), listed.pk)
         (low, high), centre = self.law.support(), self._centre
         # Quantiles of a heavy tail are found by summing up to them, so widen a window instead.
-        for reach in np.geomspace(_MOST_VALUES / 1e4, _MOST_VALUES, 5).round():
+        for reach in np.geomspace(_MAX_VALUES / 1e4, _MAX_VALUES, 5).round():
             values = np.arange(max(low, centre - reach), min(high, centre + reach) + 1, dtype=float)
             mass = self.law.pmf(values)
             if mass.sum() > 1 - 1e-13:
                 break
         if mass.sum() < 1 - 1e-8:
             raise ValueError(
-                f"{self} spreads over more than {2 * _MOST_VALUES:,} values. Give a sample of it."
+                f"{self} spreads over more than {2 * _MAX_VALUES:,} values. Give a sample of it."
             )
         return summarise(values[mass > 1e-18], mass[mass > 1e-18])
 

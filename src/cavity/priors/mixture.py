@@ -15,8 +15,8 @@ from cavity.priors.exact import as_fraction, mixture_moment, square_root
 from cavity.priors.posterior import Posterior, scalar_posterior, vector_posterior
 
 _ROUNDING = 1e-14
-_MOST_SIZE = 1e50
-_MOST_ORDER = 1000
+_MAX_SIZE = 1e50
+_MAX_ORDER = 1000
 
 
 class Mixture:
@@ -91,7 +91,7 @@ class Mixture:
 
     def moment(self, order: int) -> Any:
         """E Θ^order. A vector prior has orders 1 (E Θ) and 2 (E ΘΘᵀ)."""
-        orders = (1, 2) if self.is_vector else (0, _MOST_ORDER)
+        orders = (1, 2) if self.is_vector else (0, _MAX_ORDER)
         order = checks.whole_number("order", order, *orders)
         if order <= 2:
             return (1.0, self.mean, self.power)[order]
@@ -117,7 +117,7 @@ class Mixture:
 
     def exact_moment(self, order: int) -> Fraction:
         """E Θ^order as a fraction, with a parameter such as 0.02 read as 1/50."""
-        order = checks.whole_number("order", order, 0, _MOST_ORDER)
+        order = checks.whole_number("order", order, 0, _MAX_ORDER)
         moments, unit = self.rational_moments(order)
         root = square_root(unit) if order % 2 and moments[order] else Fraction(1)
         if root is None:
@@ -226,10 +226,10 @@ def checked_covariances(name: str, matrices: Array) -> Array:
 
 
 def check_scale(size: float) -> None:
-    if size and not 1 / _MOST_SIZE <= size <= _MOST_SIZE:
+    if size and not 1 / _MAX_SIZE <= size <= _MAX_SIZE:
         raise ValueError(
             f"The prior has values of size {size:g}, but its moments can be computed only from "
-            f"{1 / _MOST_SIZE:g} to {_MOST_SIZE:g}. Rescale it."
+            f"{1 / _MAX_SIZE:g} to {_MAX_SIZE:g}. Rescale it."
         )
 
 

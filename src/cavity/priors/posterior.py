@@ -12,7 +12,7 @@ from cavity.numerics.types import Array
 _BLOCK = 2**15
 _BLOCKS_A_TASK = 16
 # exp is many times slower where it underflows, and such terms are nothing beside the largest.
-_LEAST_EXPONENT = -300.0
+_MIN_EXPONENT = -300.0
 
 
 class Posterior(NamedTuple):
@@ -30,7 +30,7 @@ def normalise(logs: Array) -> tuple[Array, Array]:
     """Turn log weights along the first axis into shares, in place, and give their log total."""
     peak = logs.max(axis=0)
     logs -= peak
-    shares = np.exp(np.maximum(logs, _LEAST_EXPONENT, out=logs), out=logs)
+    shares = np.exp(np.maximum(logs, _MIN_EXPONENT, out=logs), out=logs)
     total = shares.sum(axis=0)
     shares *= 1 / total
     return shares, np.log(total) + peak

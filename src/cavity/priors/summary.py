@@ -8,19 +8,19 @@ import numpy as np
 from cavity.numerics.types import Array
 from cavity.priors.mixture import Mixture, check_scale
 
-_MOST_ATOMS = 128
+_MAX_ATOMS = 128
 _CLUSTERS = 32
 _CLUSTERED_ROWS = 20_000
 
 
 def summarise_draws(values: Array) -> Mixture:
     distinct, counts = np.unique(values, return_counts=True, axis=0 if values.ndim == 2 else None)
-    if len(distinct) <= _MOST_ATOMS:
+    if len(distinct) <= _MAX_ATOMS:
         return Mixture([Fraction(count, len(values)) for count in counts.tolist()], distinct, 0)
     return summarise(distinct, counts / len(values))
 
 
-def summarise(values: Array, weights: Array, most_atoms: int = _MOST_ATOMS) -> Mixture:
+def summarise(values: Array, weights: Array, most_atoms: int = _MAX_ATOMS) -> Mixture:
     """A mixture with the mean and variance of this law, whose distinct values are sorted.
 
     A law of few values is kept as it is. Otherwise heavy values stay atoms, and each small stretch

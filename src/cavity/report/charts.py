@@ -16,7 +16,7 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 14, 34, 44
 
 
 @dataclass(frozen=True)
-class Series:
+class ChartSeries:
     name: str
     x: Array
     y: Array
@@ -65,7 +65,7 @@ class _Axis:
         return list(np.interp(warp(values), ends, self.pixels).round(1).tolist())
 
 
-def chart(title: str, series: Sequence[Series], across: Scale, up: Scale) -> Markup:
+def chart(title: str, series: Sequence[ChartSeries], across: Scale, up: Scale) -> Markup:
     """Series of finite values on shared axes, with a legend. `title` is for screen readers."""
     series = [each for each in series if len(each.x)]
     right, floor = _WIDTH - _RIGHT, _HEIGHT - _BOTTOM
@@ -92,7 +92,7 @@ def chart(title: str, series: Sequence[Series], across: Scale, up: Scale) -> Mar
     return tag("svg", parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img")
 
 
-def _marks(series: Series, xs: list[float], ys: list[float]) -> list[Markup]:
+def _marks(series: ChartSeries, xs: list[float], ys: list[float]) -> list[Markup]:
     points, marks = list(zip(xs, ys, strict=True)), []
     if series.style != "dots":
         marks.append(

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from cavity.analysis.networks.results import Communities, DenseGroup
 from cavity.denoising.frames import names_or_numbers
 from cavity.files.dataset import strings
 from cavity.files.messages import counted, listed
-from cavity.report.charts import Scale, Series, chart
+from cavity.networks.results import Communities, DenseGroup
+from cavity.report.charts import ChartSeries, Scale, chart
 from cavity.report.colours import BLUE, GREY, ORANGE, RED
 from cavity.report.html import Content, bullets, table, tag
 from cavity.report.page import beside, page, section
 from cavity.report.scatter import Labels, scatter
 
-_MOST_LISTED, _MOST_CROSSED, _MOST_MEMBERS = 50, 16, 500
+_MAX_LISTED, _MAX_CROSSED, _MAX_MEMBERS = 50, 16, 500
 
 
 def verdict(found: Communities) -> str:
@@ -64,7 +64,7 @@ def communities_page(found: Communities, source: str) -> str:
 
 def dense_page(found: DenseGroup, source: str) -> str:
     names = names_or_numbers(found.names, len(found.probabilities))
-    rows = [(names[i][:80], f"{found.probabilities[i]:.3f}") for i in found.members[:_MOST_MEMBERS]]
+    rows = [(names[i][:80], f"{found.probabilities[i]:.3f}") for i in found.members[:_MAX_MEMBERS]]
     listing = table(("Member", "Probability"), rows, (1,)) if rows else ""
     opening = section("Verdict", tag("p", dense_verdict(found), class_="verdict"), listing)
     subtitle = f"{counted(len(names), 'node')}, searched by Cavity"
@@ -73,14 +73,14 @@ def dense_page(found: DenseGroup, source: str) -> str:
 
 def _groups(found: Communities) -> Content:
     names, rows = names_or_numbers(found.names, len(found.labels)), []
-    for group, size, degree, confidence, kind in group_rows(found)[:_MOST_LISTED]:
+    for group, size, degree, confidence, kind in group_rows(found)[:_MAX_LISTED]:
         members = np.flatnonzero((found.labels == group) & ~found.detached)
         hubs = names[members[np.argsort(-found.degrees[members], kind="stable")[:3]]]
         rows.append(
             (str(group), f"{size:,}", f"{degree:.1f}", f"{confidence:.1%}", kind, listed(hubs))
         )
     header = "Group", "Nodes", "Mean degree", "Confidence", "Prefers links", "Best connected"
-    more = f"These are the {_MOST_LISTED} largest groups." * (found.groups > _MOST_LISTED)
+    more = f"These are the {_MAX_LISTED} largest groups." * (found.groups > _MAX_LISTED)
     return [table(header, rows, (1, 2, 3)), tag("p", more, class_="quiet")]
 
 
@@ -99,7 +99,7 @@ def _picture(found: Communities) -> Content:
 
 
 def _links(found: Communities) -> Content:
-    shown = found.affinity[:_MOST_CROSSED, :_MOST_CROSSED]
+    shown = found.affinity[:_MAX_CROSSED, :_MAX_CROSSED]
     rows = [
         [str(a), *(tag("b" if value > 1 else "span", f"{value:.2f}") for value in row)]
         for a, row in enumerate(shown)
@@ -114,7 +114,7 @@ def _links(found: Communities) -> Content:
 
 def _confidence(found: Communities) -> Content:
     shares = np.linspace(0, 1, 101)
-    series = Series("nodes", 100 * shares, np.quantile(found.confidence, shares), BLUE, "line")
+    series = ChartSeries("nodes", 100 * shares, np.quantile(found.confidence, shares), BLUE, "line")
     picture = chart(
         "The probability of each node's label",
         [series],
@@ -137,8 +137,10 @@ def _spectrum(found: Communities) -> Content:
         "avoiding": (values < -1, ORANGE),
         "noise": (sizes <= 1, GREY),
     }
-    series = [Series("noise edge", np.array([0, last]), np.ones(2), RED, "dashes")]
-    series += [Series(name, order[at], sizes[at], colour) for name, (at, colour) in kinds.items()]
+    series = [ChartSeries("noise edge", np.array([0, last]), np.ones(2), RED, "dashes")]
+    series += [
+        ChartSeries(name, order[at], sizes[at], colour) for name, (at, colour) in kinds.items()
+    ]
     picture = chart(
         "The extreme eigenvalues against the noise edge",
         series,

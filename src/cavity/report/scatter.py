@@ -15,10 +15,10 @@ from cavity.report import colours
 from cavity.report.charts import round_ticks
 from cavity.report.html import Markup, tag
 
-MOST_POINTS = 150_000
-_MOST_GROUPS = 30
+MAX_POINTS = 150_000
+_MAX_GROUPS = 30
 _LEVELS = 65535
-_LONGEST_NAME = 80
+_MAX_NAME = 80
 _DIGITS = re.compile(r"\d+")
 
 
@@ -44,9 +44,9 @@ def scatter(
     is_outlier = np.zeros(len(names), bool) if is_outlier is None else is_outlier
     # In a random order, no group hides another by being drawn last.
     shown = np.random.default_rng(0).permutation(len(names))
-    if 2 * is_outlier.sum() < MOST_POINTS:
+    if 2 * is_outlier.sum() < MAX_POINTS:
         shown = shown[np.argsort(is_outlier[shown], kind="stable")]
-    shown = shown[-MOST_POINTS:]
+    shown = shown[-MAX_POINTS:]
     codes, legend = _groups(labels) if labels else (np.zeros(len(names), int), [])
     sizes = np.bincount(codes, minlength=len(legend)).tolist()
     data = {
@@ -56,9 +56,9 @@ def scatter(
             for kinds in panels.values()
         ],
         "outliers": np.flatnonzero(is_outlier[shown]).tolist(),
-        "names": [name[:_LONGEST_NAME] for name in names[shown].tolist()],
+        "names": [name[:_MAX_NAME] for name in names[shown].tolist()],
         "groups": _encoded(codes[shown]),
-        "labels": [name[:_LONGEST_NAME] for name, _ in legend],
+        "labels": [name[:_MAX_NAME] for name, _ in legend],
         "colours": [colour for _, colour in legend] or [colours.BLUE],
     }
     # With no "<" in it, no name can end the element that holds the data.
@@ -75,7 +75,7 @@ def scatter(
         for name in panels
     ]
     buttons = [
-        tag("button", tag("i", style=f"background:{colour}"), f"{name[:_LONGEST_NAME]} ({size:,})")
+        tag("button", tag("i", style=f"background:{colour}"), f"{name[:_MAX_NAME]} ({size:,})")
         for (name, colour), size in zip(legend, sizes, strict=False)
     ]
     hint = "Point at a sample to see its name."
@@ -121,7 +121,7 @@ def _groups(labels: Labels) -> tuple[Array, list[tuple[str, str]]]:
     numbers = np.array([Numerals().value(levels[at]) for at in named], dtype=float)
     groups = np.full(len(levels), -1)
     is_numeric = bool(np.isfinite(numbers).all())
-    is_measured = len(named) > _MOST_GROUPS or (numbers != np.rint(numbers)).any()
+    is_measured = len(named) > _MAX_GROUPS or (numbers != np.rint(numbers)).any()
     if (
         is_numeric
         and is_measured
@@ -136,7 +136,7 @@ def _groups(labels: Labels) -> tuple[Array, list[tuple[str, str]]]:
     else:
         by_name = sorted(named, key=lambda at: _DIGITS.sub(lambda m: m[0].zfill(20), levels[at]))
         ordered = [named[at] for at in np.argsort(numbers)] if is_numeric else by_name
-        largest = set(sorted(named, key=lambda at: -sizes[at])[:_MOST_GROUPS])
+        largest = set(sorted(named, key=lambda at: -sizes[at])[:_MAX_GROUPS])
         kept = [at for at in ordered if at in largest]
         groups[kept] = np.arange(len(kept))
         legend = list(zip((levels[at] for at in kept), colours.distinct(len(kept)), strict=True))

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from cavity.analysis.simulation import Simulation
+from cavity.algorithms.simulation import Simulation
 from cavity.report.colours import BLUE, ORANGE
 from cavity.report.style import new_figure, plain
 

@@ -41,9 +41,10 @@ class ByModel(Generic[Result]):
 
 @functools.cache
 def _load(module: str, folder: str) -> None:
-    sibling = module.replace("cavity.models.", f"{folder}.")
-    if sibling != module and find_spec(sibling) is not None:
-        importlib.import_module(sibling)
+    name = module.replace("cavity.models.", "")
+    for sibling in (f"{folder}.{part}{name}" for part in ("", "spiked.", "networks.")):
+        if name != module and find_spec(sibling) is not None:
+            importlib.import_module(sibling)
 
 
 def unsupported(model: object, job: str) -> ValueError:

@@ -18,8 +18,8 @@ from cavity.models.wigner import SpikedWigner
 from cavity.numerics import checks
 from cavity.numerics.types import Array, Seed
 from cavity.theory.evolution.following import SAMPLED, conclude, follow
-from cavity.theory.evolution.options import Options
-from cavity.theory.evolution.plan import Plan
+from cavity.theory.evolution.options import AmpOptions
+from cavity.theory.evolution.plan import AmpPlan
 from cavity.theory.evolution.population import populate, spectral_fields
 from cavity.theory.evolution.records import Moments, Prediction, Step, as_step
 from cavity.theory.evolution.spiked import calibrated_start, project
@@ -30,7 +30,7 @@ Iterate: TypeAlias = tuple[Array, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Matrix:
+class LimitMatrix:
     """A = Y/√n as an update sees it: `a @ v` or `a.T @ u`, also for a block, is one product."""
 
     # Makes NumPy leave `v @ a` to this class.
@@ -47,7 +47,7 @@ class Matrix:
         return self._sizes[self._axis], self._sizes[self._axis - 1]
 
     @property
-    def T(self) -> "Matrix":
+    def T(self) -> "LimitMatrix":
         return replace(self, _axis=(self._axis + 1) % len(self._sizes))
 
     def __matmul__(self, vector: Any) -> Array:
@@ -67,7 +67,7 @@ class Matrix:
         return (self.T @ np.transpose(vector)).T
 
 
-Update: TypeAlias = Callable[[Matrix, Sequence[Any]], Any]
+Update: TypeAlias = Callable[[LimitMatrix, Sequence[Any]], Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,7 +82,7 @@ class BoundedStep(Step):
     best_alignment: Any = None
 
 
-def first_order_plan(model: Any, update: Any, options: Options) -> Plan:
+def first_order_plan(model: Any, update: Any, options: AmpOptions) -> AmpPlan:
     if not isinstance(model, SpikedWigner | SpikedRectangular):
         raise ValueError(
             f"model is {model!r}, but first-order methods need a SpikedWigner or a "
@@ -90,10 +90,12 @@ def first_order_plan(model: Any, update: Any, options: Options) -> Plan:
         )
     if not callable(update):
         raise ValueError(f"update is {update!r}, but must be a function update(a, iterates).")
-    return Plan.of(Layout.of(model), options)
+    return AmpPlan.of(Layout.of(model), options)
 
 
-def next_iterate(plan: Plan, update: Update, a: Matrix, iterates: Sequence[Iterate]) -> Iterate:
+def next_iterate(
+    plan: AmpPlan, update: Update, a: LimitMatrix, iterates: Sequence[Iterate]
+) -> Iterate:
     layout, last = plan.layout, iterates[-1]
     flat, who = plan.is_flat(last[0].shape[1]), f"At step {len(iterates)} the update"
     seen = tuple(layout.join([shown(block, flat) for block in each]) for each in iterates)
@@ -106,7 +108,7 @@ def next_iterate(plan: Plan, update: Update, a: Matrix, iterates: Sequence[Itera
 
 
 def bounded(
-    plan: Plan, history: Sequence[Step], counts: Sequence[int], a: Matrix
+    plan: AmpPlan, history: Sequence[Step], counts: Sequence[int], a: LimitMatrix
 ) -> tuple[Step, ...]:
     """The steps with their bounds, which are the errors of Bayes AMP after `counts` products."""
     bounds = _bounds(plan, a.landings) if plan.start_rows is None else []
@@ -121,7 +123,7 @@ def bounded(
     )
 
 
-def _bounds(plan: Plan, landings: Sequence[int]) -> list[Step]:
+def _bounds(plan: AmpPlan, landings: Sequence[int]) -> list[Step]:
     layout = plan.layout
     if isinstance(plan.start, Given):
         plan = replace(plan, start=Given(np.atleast_1d(layout.priors[0].mean)))
@@ -148,7 +150,7 @@ def first_order_evolution(
 
     Each entry of `history` also has `products`, and the bounds `least_mse` and `best_alignment`.
     """
-    options = Options(steps, start=start, signal=signal)
+    options = AmpOptions(steps, start=start, signal=signal)
     plan = first_order_plan(model, update, options)
     layout, populations = plan.layout, populate(plan, particles, checks.generator(seed))
     signals = [population.signal for population in populations]
@@ -167,7 +169,7 @@ def first_order_evolution(
     else:
         assert populations[0].start is not None
         first = plan.with_resting(populations[0].start, len(signals[0]))
-    a, iterates, counts = Matrix(tuple(map(len, signals)), product), [tuple(first)], []
+    a, iterates, counts = LimitMatrix(tuple(map(len, signals)), product), [tuple(first)], []
 
     def sweeps() -> Iterator[Sequence[Moments]]:
         while True:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cavity.theory.brevity import brief
 from cavity.theory.dispatch import ByModel, unsupported
+from cavity.theory.formatting import brief
 
 
 class Phase(StrEnum):

@@ -10,13 +10,13 @@ import numpy as np
 
 from cavity.numerics import checks
 from cavity.numerics.types import Array
-from cavity.theory.critical import as_model
 from cavity.theory.limits import limits
-from cavity.theory.search import needs_search
+from cavity.theory.spiked.critical import as_model
+from cavity.theory.spiked.search import needs_search
 from cavity.theory.thresholds import NAMES, Thresholds, thresholds
 
-MOST_CELLS = 10**6
-MOST_MODELS = 20_000
+MAX_CELLS = 10**6
+MAX_MODELS = 20_000
 _ROWS = 200
 
 
@@ -134,15 +134,15 @@ def _checked_axes(family: object, axes: dict[str, Any]) -> dict[str, Array]:
     for name, values in grids.items():
         if values.ndim != 1 or not len(values):
             raise ValueError(f"{name} has shape {values.shape}, but must be a list of numbers.")
-    if (cells := np.prod([len(values) for values in grids.values()])) > MOST_CELLS:
-        raise ValueError(f"The grid has {cells:,} cells, but the limit is {MOST_CELLS:,}. Thin it.")
+    if (cells := np.prod([len(values) for values in grids.values()])) > MAX_CELLS:
+        raise ValueError(f"The grid has {cells:,} cells, but the limit is {MAX_CELLS:,}. Thin it.")
     return grids
 
 
 def _check_count(count: int) -> None:
-    if count > MOST_MODELS:
+    if count > MAX_MODELS:
         raise ValueError(
-            f"The grid has {count:,} different models, but the limit is {MOST_MODELS:,}. Thin it."
+            f"The grid has {count:,} different models, but the limit is {MAX_MODELS:,}. Thin it."
         )
 
 

@@ -21,7 +21,7 @@ class Normal(NamedTuple):
     variance: Array
 
 
-class Evidence(NamedTuple):
+class PriorEvidence(NamedTuple):
     """What the data say of each coefficient, its own prior aside: `field` is γβ + √γ G."""
 
     field: Array
@@ -34,7 +34,7 @@ class Belief:
 
     prior: Mixture
     channel: OutputChannel
-    evidence: Evidence
+    evidence: PriorEvidence
     posterior: Posterior
     held_out: Normal
     score: Score
@@ -43,7 +43,7 @@ class Belief:
 class Learner(NamedTuple):
     """How a step revises the model. By default it does not."""
 
-    prior: Callable[[Mixture, Evidence], Mixture] = lambda prior, evidence: prior
+    prior: Callable[[Mixture, PriorEvidence], Mixture] = lambda prior, evidence: prior
     channel: Callable[[OutputChannel, Array, Normal], OutputChannel] = lambda channel, y, z: channel
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cavity.algorithms.glm.beliefs import TOLD, Belief, Evidence, Learner, Normal, blend
+from cavity.algorithms.glm.beliefs import TOLD, Belief, Learner, Normal, PriorEvidence, blend
 from cavity.channels.glm.protocol import OutputChannel, Score
 from cavity.numerics.types import Array
 from cavity.operators.protocol import Operator
@@ -33,7 +33,11 @@ class Gamp:
     def start(self, prior: Mixture, channel: OutputChannel, guess: Normal) -> GampState:
         rows, columns = np.zeros(self.y.shape), np.zeros(guess.mean.shape)
         posterior = Posterior(guess.mean, columns + guess.variance, columns)
-        nothing = Evidence(columns, np.zeros((1, 1))), Normal(rows, rows), Score(rows, rows, rows)
+        nothing = (
+            PriorEvidence(columns, np.zeros((1, 1))),
+            Normal(rows, rows),
+            Score(rows, rows, rows),
+        )
         return GampState(prior, channel, nothing[0], posterior, *nothing[1:], guess.mean)
 
     def step(self, state: GampState, damping: float) -> GampState:
@@ -52,7 +56,7 @@ class Gamp:
         echo = blend(estimate, state.echo, damping)
         precision = blend(precision, state.evidence.precision, damping)
         field = self.design.rmatmat(score.slope) + precision * echo
-        evidence = Evidence(field, np.maximum(precision, _LEAST / state.prior.variance))
+        evidence = PriorEvidence(field, np.maximum(precision, _LEAST / state.prior.variance))
         prior = self.learner.prior(state.prior, evidence)
         return GampState(
             prior, channel, evidence, prior.posterior(*evidence), held_out, score, echo

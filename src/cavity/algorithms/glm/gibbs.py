@@ -23,7 +23,7 @@ _EFFECTS, _ZEROS = 0.5, 3.0
 _NOISE_SAMPLES = 4.0
 _BURN_IN = 0.2
 # As a share of the mean square of y: columns are kept in single precision.
-_LEAST_NOISE = 1e-10
+_MIN_NOISE = 1e-10
 
 
 class Centres(NamedTuple):
@@ -68,7 +68,7 @@ class Gibbs:
         """
         columns, coef = np.ascontiguousarray(design.T, np.float32), start.astype(float)
         residual = y - design @ start
-        least = _LEAST_NOISE * (y @ y + rest) / freedom
+        least = _MIN_NOISE * (y @ y + rest) / freedom
         settings = max(self.noise, least), least, float(freedom), float(rest), sweeps, self.centres
         totals, noise = _chain(
             columns, residual, coef, self.likely, self.partners, *settings, self.rng

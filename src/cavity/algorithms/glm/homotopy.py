@@ -8,7 +8,7 @@ import numpy as np
 from cavity.numerics.types import Array
 
 # A column with less than this share of its square outside the active ones adds nothing to them.
-_LEAST_NEW = 1e-7
+_MIN_NEW = 1e-7
 
 
 class PathPoint(NamedTuple):
@@ -43,7 +43,7 @@ def lasso_path(design: Array, y: Array, ratio: float, knots: int) -> Iterator[Pa
             column, closed[joining] = design[:, joining], True
             link = inverse[:size, :size] @ (columns[:size] @ column)
             new = column - link @ columns[:size]
-            if size < most and (own := new @ new) > _LEAST_NEW * (column @ column):
+            if size < most and (own := new @ new) > _MIN_NEW * (column @ column):
                 columns[size], active[size], link = column, joining, np.append(link, -1)
                 size += 1
                 inverse[:size, :size] += np.outer(link, link / own)

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cavity.algorithms.glm.beliefs import Evidence, Normal
-from cavity.algorithms.glm.vamp import Sites, Solution, Solver
+from cavity.algorithms.glm.beliefs import Normal, PriorEvidence
+from cavity.algorithms.glm.vamp import Sites, Solver, VampSolution
 from cavity.numerics.types import Array
 from cavity.operators.protocol import Operator
-from cavity.theory.singular_values import SingularLaw
+from cavity.theory.glm.singular_values import SingularLaw
 
 _PROBED_ENTRIES = 2**16
 _LANCZOS_STEPS = 48
-_MOST_PRODUCTS = 100
+_MAX_PRODUCTS = 100
 
 
 class Decomposition(NamedTuple):
@@ -72,13 +72,13 @@ class _Pooled(Solver):
     def _fit(self, sites: Sites) -> tuple[Array, Array]:
         """Xᵀ(d XXᵀ + s)⁻¹(t - Xr) and the fitted z, for sites N(r, d) and N(t, s)."""
 
-    def solve(self, sites: Sites) -> Solution:
+    def solve(self, sites: Sites) -> VampSolution:
         (centre, width), (_, noise) = sites
         pull, fitted = self._fit(sites)
         precision, leverage = self.law.shares(width, noise)
         mean, leverage = centre + width * pull, leverage + self.free.shape[1] / len(fitted)
         held_out = leave_one_out(sites.samples, fitted, self.free, leverage)
-        return Solution(mean, Evidence(precision * mean + pull, precision), held_out)
+        return VampSolution(mean, PriorEvidence(precision * mean + pull, precision), held_out)
 
 
 class SpectralSolver(_Pooled):
@@ -153,7 +153,7 @@ class IterativeSolver(_Pooled):
             known, change = share * self._last, change - share * image
         system = LinearOperator((right.size, right.size), apply, dtype=float)
         enough = 1e-7 * float(np.linalg.norm(right))
-        self._last = known + cg(system, change, rtol=1e-2, atol=enough, maxiter=_MOST_PRODUCTS)[0]
+        self._last = known + cg(system, change, rtol=1e-2, atol=enough, maxiter=_MAX_PRODUCTS)[0]
         solved = self._last.reshape(right.shape)
         if self._side:
             return solved, response - gap + width * self.design.matmat(solved)

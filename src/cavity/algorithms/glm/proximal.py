@@ -10,7 +10,7 @@ from cavity.numerics.status import Status
 from cavity.numerics.types import Array
 from cavity.operators.protocol import Operator
 
-_MOST_STEPS = 5000
+_MAX_STEPS = 5000
 
 
 class _State(NamedTuple):
@@ -34,6 +34,6 @@ def solve_lasso(
         ahead = coef + (momentum - 1) / following * (coef - state.coef)
         return _State(coef, ahead, following), None
 
-    rules = Schedule(_MOST_STEPS, tolerance, bound=math.inf)
+    rules = Schedule(_MAX_STEPS, tolerance, bound=math.inf)
     outcome = iterate(step, _State(start, start, 1.0), lambda state: state[:2], rules)
     return outcome.state.coef, outcome.status

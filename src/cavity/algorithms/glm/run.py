@@ -23,7 +23,7 @@ from cavity.models.glm import GLM, checked_vector
 from cavity.numerics.status import Status
 from cavity.numerics.types import Array
 from cavity.operators.protocol import DataMatrix
-from cavity.theory.evolution.options import RUN, Options
+from cavity.theory.evolution.options import RUN, AmpOptions
 from cavity.theory.glm.plan import STUCK, UNIT, GlmPlan
 
 State = TypeVar("State", bound=Belief)
@@ -33,7 +33,7 @@ _DEPENDENT = "The design's entries are not independent with mean zero"
 
 
 def run_glm(model: GLM, data: Any, steps: int | None, **given: Any) -> Run:
-    options = Options.of("AMP on a GLM", steps, given, *RUN, "denoiser", "damping", "method")
+    options = AmpOptions.of("AMP on a GLM", steps, given, *RUN, "denoiser", "damping", "method")
     design, y = checked_data(data)
     (m, n), method, rng = design.shape, options.method, own_generator(options.seed)
     plan = GlmPlan.of(model, options.for_size(n))
@@ -75,7 +75,7 @@ def run_glm(model: GLM, data: Any, steps: int | None, **given: Any) -> Run:
 class _Job:
     plan: GlmPlan
     gamp: Gamp
-    options: Options
+    options: AmpOptions
     rng: np.random.Generator
 
     def by_gamp(self, rules: Schedule) -> Run:

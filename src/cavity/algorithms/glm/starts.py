@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from cavity.algorithms.glm.beliefs import Evidence, Normal
+from cavity.algorithms.glm.beliefs import Normal, PriorEvidence
 from cavity.algorithms.glm.gamp import Gamp, GampState
 from cavity.algorithms.loop import Schedule, iterate
-from cavity.algorithms.spectral_start import likelier_sign
+from cavity.algorithms.spiked.spectral_start import likelier_sign
 from cavity.models.glm import GLM
 from cavity.numerics.types import Array
 from cavity.theory.glm.spectral import excess_power, spectral_alignment
@@ -46,7 +46,7 @@ def spectral_state(gamp: Gamp, model: GLM, blank: GampState, rng: np.random.Gene
     field, precision = vector / error, np.full((1, 1), alignment / error)
     sign = likelier_sign(model.prior, field, precision)
     score = blank.score._replace(slope=sign * slope * shrink / error)
-    evidence = Evidence(sign * field, precision)
+    evidence = PriorEvidence(sign * field, precision)
     spread = Normal(blank.held_out.mean, np.full((1, 1), gain * error))
     return replace(
         blank,

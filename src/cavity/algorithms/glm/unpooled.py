@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from cavity.algorithms.glm.beliefs import Evidence, Normal
-from cavity.algorithms.glm.vamp import LEAST_SHARE, Sites, Solution, Solver
+from cavity.algorithms.glm.beliefs import Normal, PriorEvidence
+from cavity.algorithms.glm.vamp import MIN_SHARE, Sites, Solver, VampSolution
 from cavity.numerics.factors import inverse_factor, lower_product, row_squares
 from cavity.numerics.types import Array
 
@@ -29,11 +29,11 @@ class UnpooledSolver(Solver):
         least = min(rows, columns)
         return 1.5 * rows * columns * least + least**3 / 2
 
-    def solve(self, sites: Sites) -> Solution:
+    def solve(self, sites: Sites) -> VampSolution:
         parts = (*np.broadcast_arrays(*sites.coefficients), *np.broadcast_arrays(*sites.samples))
         solved = [self._solve(*(part[:, k] for part in parts)) for k in range(parts[0].shape[1])]
         mean, field, precision, z, variance = map(np.column_stack, zip(*solved, strict=True))
-        return Solution(mean, Evidence(field, precision), Normal(z, variance))
+        return VampSolution(mean, PriorEvidence(field, precision), Normal(z, variance))
 
     def _solve(
         self, centre: Array, width: Array, response: Array, noise: Array
@@ -66,7 +66,7 @@ class UnpooledSolver(Solver):
             slope, untold = gap - scaled @ shift, row_squares(whiten.T)
             told, spare = 1 - untold, 1 - taken - row_squares(white.T)
         mean, n = centre + root * shift, len(response)
-        slope, spare = slope[:n], np.clip(spare[:n], LEAST_SHARE, 1 - LEAST_SHARE)
-        precision = np.maximum(told, LEAST_SHARE) / np.maximum(untold, LEAST_SHARE) / width
+        slope, spare = slope[:n], np.clip(spare[:n], MIN_SHARE, 1 - MIN_SHARE)
+        precision = np.maximum(told, MIN_SHARE) / np.maximum(untold, MIN_SHARE) / width
         z = response - deviation * slope / spare
         return mean, precision * mean + shift / root, precision, z, noise * (1 / spare - 1)

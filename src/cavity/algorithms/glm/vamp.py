@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from cavity.algorithms.glm.beliefs import TOLD, Belief, Evidence, Learner, Normal, blend
+from cavity.algorithms.glm.beliefs import TOLD, Belief, Learner, Normal, PriorEvidence, blend
 from cavity.channels.glm.closed_forms import Linear
 from cavity.channels.glm.protocol import OutputChannel
 from cavity.numerics.types import Array
@@ -21,13 +21,13 @@ from cavity.priors.posterior import Posterior
 # A site must be a proper Gaussian, and neither so wide nor so narrow that it breaks the algebra.
 _WIDEST = 10.0
 _NARROWEST = 1e-7
-_LEAST_CURVATURE = 1e-8
+_MIN_CURVATURE = 1e-8
 # Degrees of freedom below which a coefficient gains little from a site variance of its own.
 _OWN_SHARE = 0.15
 # As a share of the mean square of y.
-_LEAST_NOISE = 1e-14
+_MIN_NOISE = 1e-14
 
-LEAST_SHARE = 1e-13
+MIN_SHARE = 1e-13
 """A solver's shares of information stay this far from 0 and 1, where rounding would decide."""
 
 
@@ -38,11 +38,11 @@ class Sites(NamedTuple):
     samples: Normal
 
 
-class Solution(NamedTuple):
+class VampSolution(NamedTuple):
     """The Gaussian model's posterior mean, and what it tells each site from all the others."""
 
     mean: Array
-    evidence: Evidence
+    evidence: PriorEvidence
     held_out: Normal
 
 
@@ -55,7 +55,7 @@ class Solver(ABC):
     """How many coefficients may have a variance of their own. The others share a smaller one."""
 
     @abstractmethod
-    def solve(self, sites: Sites) -> Solution: ...
+    def solve(self, sites: Sites) -> VampSolution: ...
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Vamp:
         """Before any step, believing `guess` of the coefficients and `z` of the samples."""
         zeros = np.zeros(guess.mean.shape)
         posterior = Posterior(guess.mean, zeros + guess.variance, zeros)
-        evidence, score = Evidence(zeros, zeros[:1]), channel.score(self.y, *z)
+        evidence, score = PriorEvidence(zeros, zeros[:1]), channel.score(self.y, *z)
         sites = Sites(guess, Normal(z.mean, np.full_like(z.variance, np.inf)))
         return VampState(prior, channel, evidence, posterior, z, score, guess.mean, sites)
 
@@ -138,13 +138,13 @@ class Vamp:
     def _for_channel(self, state: VampState, damping: float) -> Normal:
         mean, variance = state.held_out
         if isinstance(state.channel, Linear):
-            noise = max(state.channel.noise, _LEAST_NOISE * float(np.mean(self.y**2)), 1e-300)
+            noise = max(state.channel.noise, _MIN_NOISE * float(np.mean(self.y**2)), 1e-300)
             return Normal(self.y, np.full((1, 1), noise))
         before = 1 / (variance + state.solved.samples.variance)
         slope = blend(state.score.slope, before * (state.solved.samples.mean - mean), damping)
         curvature = self._pool(blend(state.score.curvature, before, damping))
         pooled = self._pool(variance)
-        width = np.maximum(1 / np.maximum(curvature, _LEAST_CURVATURE) - pooled, 1e-6 * pooled)
+        width = np.maximum(1 / np.maximum(curvature, _MIN_CURVATURE) - pooled, 1e-6 * pooled)
         return Normal(mean + slope * (variance + width), width)
 
     def _pool(self, values: Array) -> Array:

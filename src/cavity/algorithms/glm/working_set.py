@@ -10,9 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from cavity.algorithms.glm.beliefs import Evidence
+from cavity.algorithms.glm.beliefs import PriorEvidence
 from cavity.algorithms.glm.pooled import Decomposition, leave_one_out
-from cavity.algorithms.glm.vamp import LEAST_SHARE, Sites, Solution, Solver
+from cavity.algorithms.glm.vamp import MIN_SHARE, Sites, Solver, VampSolution
 from cavity.numerics.factors import inverse_factor, lower_product, row_squares
 from cavity.numerics.types import Array
 
@@ -36,7 +36,7 @@ class WorkingSetSolver(Solver):
     def _single_rows(self) -> Array:
         return self.parts.rows.astype(np.float32)
 
-    def solve(self, sites: Sites) -> Solution:
+    def solve(self, sites: Sites) -> VampSolution:
         (centre, width), (response, noise) = sites
         left = self.parts.left
         width = np.broadcast_to(width, centre.shape)
@@ -48,7 +48,7 @@ class WorkingSetSolver(Solver):
         fitted = fitted if left is None else left @ fitted
         leverage = (freedom + self.free.shape[1]) / len(response)
         held_out = leave_one_out(sites.samples, fitted, self.free, leverage)
-        return Solution(mean, Evidence(precision * mean + pull, precision), held_out)
+        return VampSolution(mean, PriorEvidence(precision * mean + pull, precision), held_out)
 
     def leverage(self, width: Array, noise: float) -> Array:
         """Of each sample, free columns included. `solve` uses only their mean."""
@@ -80,11 +80,11 @@ class WorkingSetSolver(Solver):
         left_over = np.minimum(shared - taken, 1 / common - shared + taken)
         delicate = np.setdiff1d(np.flatnonzero(~(left_over > _SAFE_SHARE * taken)), own)
         taken[delicate] = row_squares((update @ rows[:, delicate]).T)
-        stiffness = np.maximum(shared - taken, LEAST_SHARE * shared)
+        stiffness = np.maximum(shared - taken, MIN_SHARE * shared)
         untold = 1 - width * stiffness
         # For a wide site both of those cancel, and the small factor gives them directly.
         kept = row_squares(factor.T)
-        stiffness[own] = np.maximum(1 - kept, LEAST_SHARE) / (width[own] - common)
+        stiffness[own] = np.maximum(1 - kept, MIN_SHARE) / (width[own] - common)
         untold[own] = kept - common * stiffness[own]
-        precision = stiffness / np.maximum(untold, LEAST_SHARE)
+        precision = stiffness / np.maximum(untold, MIN_SHARE)
         return rows.T @ slope, precision, slope, np.array([width @ stiffness])

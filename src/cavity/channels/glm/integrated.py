@@ -19,8 +19,8 @@ LogLikelihood = Callable[[Array, Array], Array]
 _ROWS = 1024
 # A weight this far below the largest, in its logarithm, is beneath rounding.
 _DEPTH = 34.0
-_LEAST_LOG = -1e250
-_LEAST_VARIANCE = 1e-10
+_MIN_LOG = -1e250
+_MIN_VARIANCE = 1e-10
 _COUNTS_SUMMED = 48
 
 
@@ -36,7 +36,7 @@ def _integrate(
     low, high = low - mean, high - mean
     for _ in range(zooms + 1):
         cell, gap = (high - low) / (nodes - 1), low + (high - low) * steps
-        logs = np.maximum(log_likelihood(y, mean + gap), _LEAST_LOG) - gap**2 / (2 * variance)
+        logs = np.maximum(log_likelihood(y, mean + gap), _MIN_LOG) - gap**2 / (2 * variance)
         peak = logs.max(axis=1, keepdims=True)
         live = logs >= peak - _DEPTH
         low = low + cell * (live.argmax(axis=1, keepdims=True) - 1)
@@ -47,7 +47,7 @@ def _integrate(
     spread = (weights * (gap - shift) ** 2).sum(axis=1, keepdims=True) / total
     log_partition = peak + np.log(total * cell / np.sqrt(2 * math.pi * variance))
     # A response that is impossible throughout the window says nothing of which way to move.
-    told = peak > _LEAST_LOG / 2
+    told = peak > _MIN_LOG / 2
     found = told * shift / variance, told * (1 - spread / variance) / variance, log_partition
     return Score(*(part.reshape(arrays[0].shape) for part in found))
 
@@ -70,7 +70,7 @@ class Poisson(OutputChannel):
         return rng.poisson(self.rate * np.exp(z)).astype(float)
 
     def score(self, y: Array, mean: Array, variance: Array | float) -> Score:
-        mean, variance = mean + math.log(self.rate), np.maximum(variance, _LEAST_VARIANCE)
+        mean, variance = mean + math.log(self.rate), np.maximum(variance, _MIN_VARIANCE)
         # At the mode, u = variance · exp(z) solves u + log u = log variance + mean + variance · y.
         u = special.wrightomega(np.log(variance) + mean + variance * y)
         mode = np.where(u > 1, np.log(np.maximum(u, 1) / variance), mean + variance * y - u)
@@ -176,7 +176,7 @@ class Likelihood(OutputChannel):
         return np.asarray(self._responses[cells] + within * self._widths[cells])
 
     def score(self, y: Array, mean: Array, variance: Array | float) -> Score:
-        variance = np.maximum(variance, _LEAST_VARIANCE)
+        variance = np.maximum(variance, _MIN_VARIANCE)
         reach, integral = 12 * np.sqrt(variance), functools.partial(_integrate, self._log, 160, 1)
         return in_blocks(integral, _ROWS, y, mean, variance, mean - reach, mean + reach)
 

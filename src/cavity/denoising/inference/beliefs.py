@@ -39,12 +39,12 @@ def grouped(general: int, local: int) -> list[slice]:
 
 
 @dataclass(frozen=True)
-class Belief:
+class SidePosterior:
     """What one side has learnt from its last field."""
 
     mixtures: tuple[NoisyMixture, ...]
     priors: tuple[NoisyMixture, ...]
-    """The mixtures, hedged."""
+    """The mixtures, widened."""
     spreads: Array
     """The variance of m in each column of the field."""
     searched: Array
@@ -61,7 +61,7 @@ class Belief:
         return bool((self.spreads <= _STALE * self.searched).all())
 
 
-class Learner:
+class EmpiricalBayes:
     """`strengths` order the components, and carry the signs of a symmetric matrix's values.
 
     The field of a `rare` line is a sum of a few terms, and its noise is not Gaussian. A learnt
@@ -88,15 +88,15 @@ class Learner:
         self.by_strength = np.ix_(order, order)
         self.precisions = gains[self.active] ** 2
         self.typical = float(self.precisions.mean())
-        self.lottery = rng.random(len(self.precisions))
+        self.uniforms = rng.random(len(self.precisions))
 
     def __call__(
         self,
         field: Array,
-        last: Belief | None,
+        last: SidePosterior | None,
         measure: RowNoises | None = None,
         regrow: bool = False,
-    ) -> Denoised[Belief | None]:
+    ) -> Denoised[SidePosterior | None]:
         spreads = np.maximum(_variances(field[self.active]) - 1, 0.02)
         searched = spreads.copy() if last is None else last.searched.copy()
         growing = [
@@ -124,7 +124,7 @@ class Learner:
         gram, normaliser = on_host(weighted.T @ weighted), np.empty_like(posterior.jacobian)
         normaliser[self.by_strength] = _inverse_root(gram[self.by_strength])
         normaliser *= self.signs
-        belief = Belief(
+        belief = SidePosterior(
             mixtures, priors, spreads, searched, means, posterior.covariance, normaliser
         )
         return Denoised(times(weighted, normaliser), (jacobian @ normaliser,), belief)
@@ -136,9 +136,9 @@ class Learner:
         growing: list[bool],
         measure: RowNoises | None,
     ) -> tuple[tuple[NoisyMixture, ...], tuple[NoisyMixture, ...], Estimate]:
-        """A mixture for each group, the same hedged, and the posterior under the latter."""
+        """A mixture for each group, the same widened, and the posterior under the latter."""
         rows = field[self.active] / self.gains[self.active]
-        chosen = [learner.choose_rows(rows[:, at], self.lottery) for at in self.groups]
+        chosen = [learner.choose_rows(rows[:, at], self.uniforms) for at in self.groups]
         noises = measure and measure(self.groups, [self.places[kept] for kept, _ in chosen])
 
         def learn(index: int) -> NoisyMixture:
@@ -150,7 +150,7 @@ class Learner:
             return learner.fit(sample, starts[index], growing[index])
 
         mixtures = tuple(parallel_map(learn, range(len(self.groups))))
-        priors = tuple(learner.hedged(mixture, self.typical) for mixture in mixtures)
+        priors = tuple(learner.widened(mixture, self.typical) for mixture in mixtures)
         return mixtures, priors, joint_posterior(priors, rows, self.precisions)
 
 

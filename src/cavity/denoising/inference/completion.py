@@ -14,24 +14,24 @@ from cavity.denoising import table as tables
 from cavity.denoising.diagnostics import diagnose
 from cavity.denoising.forecast import Forecaster, Population
 from cavity.denoising.inference.solution import Solution, Uncertainty
-from cavity.denoising.inference.sweeps import LEAST_SHARE, Lines, State, Sweeper
+from cavity.denoising.inference.sweeps import MIN_SHARE, LinePosteriors, Sweeper, SweepState
 from cavity.denoising.outliers import RowNoise
 from cavity.denoising.pca import pca_scores
 from cavity.denoising.projection import Projector
 from cavity.denoising.table import Pair, Table
-from cavity.denoising.whitening.balance import moderated
-from cavity.denoising.whitening.gaps import observed_offsets
+from cavity.denoising.whitening.missing import observed_offsets
+from cavity.denoising.whitening.sinkhorn import moderated
 from cavity.numerics.types import Array
 from cavity.operators.protocol import DataMatrix, LowRank, Summary
 from cavity.priors.learning.noisy import NoisyMixture
 
-_FIRST_RANK, _MOST_RANK = 12, 48
-_MOST_SWEEPS, _TOLERANCE = 150, 2e-3
+_FIRST_RANK, _MAX_RANK = 12, 48
+_MAX_SWEEPS, _TOLERANCE = 150, 2e-3
 
 
 def suits(table: Table) -> bool:
     """Whether a typical row or column has few entries, or whole quarters of the table are empty."""
-    if table.gap_pattern > 0.08:
+    if table.missing_pattern > 0.08:
         return True
     fewest = min(np.median(table.counts[axis][table.active[axis]]) for axis in (0, 1))
     return bool(table.observed_share < 0.1 or (table.observed_share < 0.7 and fewest < 50))
@@ -58,11 +58,11 @@ def pooled_table(matrix: DataMatrix, summary: Summary, known: Array) -> Table:
 
 def _run(
     sweeper: Sweeper, rank: int | None, rng: np.random.Generator, progress: Progress | None
-) -> tuple[Outcome[State, None], Array]:
+) -> tuple[Outcome[SweepState, None], Array]:
     """Sweep from PCA's scores, which are returned too, and with more if none of them fades."""
     table, p = sweeper.table, sweeper.table.sizes[1]
     # Components nearly as many as the columns can stand in for their noise, and then never fade.
-    most = min(_MOST_RANK, max(p // 2, 1), table.largest_rank)
+    most = min(_MAX_RANK, max(p // 2, 1), table.largest_rank)
     tried = max(min(_FIRST_RANK, max(p // 5, 1), most), rank or 0)
     probe = rng.standard_normal((table.data.shape[1], 4))
     entries = table.data
@@ -75,7 +75,7 @@ def _run(
             sweeper.step,
             sweeper.first(pca),
             lambda state: state.watched(probe),
-            Schedule(_MOST_SWEEPS, _TOLERANCE),
+            Schedule(_MAX_SWEEPS, _TOLERANCE),
             progress,
             "Passing messages",
         )
@@ -132,7 +132,7 @@ def solve(
         noise=RowNoise(typical / rows.precisions * table.active[0], table.counts[0].clip(1)),
         spots=[],
         extra=extra,
-        extra_shrinkage=np.full(left.shape[1], LEAST_SHARE),
+        extra_shrinkage=np.full(left.shape[1], MIN_SHARE),
         projector=projector,
         forecaster=Forecaster(
             _population(rows, c, table.active[0]),
@@ -157,13 +157,13 @@ def _fields(means: Array, covariances: Array) -> tuple[Array, Array]:
     """Posteriors with their prior N(0, I) divided out again. An unseen direction stays at 0."""
     doubts, axes = np.linalg.eigh(covariances)
     known = (1 - doubts).clip(1e-9)
-    along = np.einsum("iab,ia->ib", axes, means) / known.clip(LEAST_SHARE)
+    along = np.einsum("iab,ia->ib", axes, means) / known.clip(MIN_SHARE)
     return np.einsum("iab,ib->ia", axes, along), axes * (doubts / known)[:, None] @ axes.swapaxes(
         1, 2
     )
 
 
-def _population(lines: Lines, c: int, active: Array) -> Population:
+def _population(lines: LinePosteriors, c: int, active: Array) -> Population:
     """Independent Gaussian coordinates, seen as precisely as these lines' posteriors say."""
     means, doubts = lines.means[active, c:], lines.variances[active, c:]
     if not means.size:

@@ -11,7 +11,7 @@ from cavity.denoising import locality
 from cavity.denoising.diagnostics import Diagnostics, diagnose
 from cavity.denoising.forecast import Forecaster, Population
 from cavity.denoising.inference import posterior
-from cavity.denoising.inference.beliefs import Belief, grouped
+from cavity.denoising.inference.beliefs import SidePosterior, grouped
 from cavity.denoising.inference.solution import Solution, Uncertainty
 from cavity.denoising.pca import pca_scores
 from cavity.denoising.projection import Projector
@@ -28,7 +28,7 @@ from cavity.operators.protocol import LowRank
 from cavity.priors.learning.background import with_background
 from cavity.priors.learning.noisy import joint_posterior
 
-MOST_COMPONENTS = 100
+MAX_COMPONENTS = 100
 """The most that are counted when no rank is given."""
 
 # Components past a forced rank still help: a few to tell groups apart, more to measure the noise.
@@ -38,10 +38,10 @@ _HELPING, _COUNTED = 12, 20
 def solve(
     table: Table, rank: int | None, rng: np.random.Generator, progress: Progress | None
 ) -> Solution:
-    most = min(MOST_COMPONENTS if rank is None else rank + _COUNTED, table.largest_rank)
+    most = min(MAX_COMPONENTS if rank is None else rank + _COUNTED, table.largest_rank)
     most = min(most, max(identifiable(min(table.sizes)), rank or 0))
     found, left = whiten(table, spectrum.Request(most, rank or 0), rng, progress)
-    relevance, spots = found.noise.relevance[0], _spots(found)
+    relevance, spots = found.noise.relevance[0], _local_directions(found)
     matrix = found.matrix.divided(np.sqrt(found.spectrum.ranking.level * relevance))
     # The rows' gains get a mean square of 1, and the columns' take up the rest.
     size = np.sqrt(np.mean(matrix.gains[0][table.active[0]] ** 2))
@@ -94,7 +94,7 @@ def solve(
 
 
 def _uncertainty(
-    rows: Belief, fields: Array, gains: Array, projector: Projector, onto: Array
+    rows: SidePosterior, fields: Array, gains: Array, projector: Projector, onto: Array
 ) -> Uncertainty:
     active, k = gains > 0, fields.shape[1]
     seen, priors = slice(None) if active.all() else active, tuple(map(with_background, rows.priors))
@@ -116,7 +116,12 @@ def _uncertainty(
 
 
 def _projector(
-    noise: Noise, signal: Array, weights: Array, variances: Pair, rows: Belief, matrix: Whitened
+    noise: Noise,
+    signal: Array,
+    weights: Array,
+    variances: Pair,
+    rows: SidePosterior,
+    matrix: Whitened,
 ) -> Projector:
     active = noise.table.active[0]
     row_logs = np.log(variances[0][active])
@@ -141,17 +146,19 @@ def _projector(
     return replace(projector, marginal_noise=paths.T @ paths)
 
 
-def _spots(found: Round) -> list[locality.Spot]:
+def _local_directions(found: Round) -> list[locality.LocalDirection]:
     """The singular vectors that a few lines carry."""
     bulk, ranking = found.noise.bulk, found.spectrum.ranking
     if bulk.symmetric or not ranking.count:
         return []
     values = found.spectrum.values[: ranking.count] / ranking.level
     purities = bulk.squared_cosines(values, 0), bulk.squared_cosines(values, 1)
-    return locality.find_spots(found.spectrum.detected, purities)
+    return locality.local_directions(found.spectrum.detected, purities)
 
 
-def _followed(count: int, spots: list[locality.Spot], rank: int | None) -> tuple[Array, Array]:
+def _followed(
+    count: int, spots: list[locality.LocalDirection], rank: int | None
+) -> tuple[Array, Array]:
     """The general and the local components on which to run AMP."""
     shares = sum((spot.direction**2 for spot in spots), start=np.zeros(count))
     general, local = np.flatnonzero(shares <= 0.5), np.flatnonzero(shares > 0.5)
@@ -165,21 +172,21 @@ def _followed(count: int, spots: list[locality.Spot], rank: int | None) -> tuple
 def _infer(
     found: Round,
     left: Noise,
-    spots: list[locality.Spot],
+    spots: list[locality.LocalDirection],
     matrix: Whitened,
     gains: Array,
     rank: int | None,
     rng: np.random.Generator,
     progress: Progress | None,
-) -> posterior.Posterior:
+) -> posterior.AmpResult:
     general, local = _followed(found.spectrum.ranking.count, spots, rank)
     used = np.r_[general, local]
     if not len(used):
         (n, p), none = matrix.base.shape, np.zeros((0, 0))
         rows, columns = (
-            Belief((), (), none, none, np.zeros((size, 0)), none, none) for size in (n, p)
+            SidePosterior((), (), none, none, np.zeros((size, 0)), none, none) for size in (n, p)
         )
-        return posterior.Posterior(
+        return posterior.AmpResult(
             rows, columns, none, rows.means, columns.means, Status.CONVERGED, 0
         )
     triples, ranking = found.spectrum, found.spectrum.ranking
@@ -245,7 +252,7 @@ def _pca(found: Round, rng: np.random.Generator, errors: Array) -> Array:
 
 
 def _diagnose(
-    found: Round, left: Noise, variances: Pair, result: posterior.Posterior
+    found: Round, left: Noise, variances: Pair, result: posterior.AmpResult
 ) -> Diagnostics:
     table, ranking, law = found.noise.table, found.spectrum.ranking, found.noise.law
     mixtures, linkage = result.rows.mixtures, found.noise.linkage

@@ -8,7 +8,7 @@ import numpy as np
 from cavity.algorithms.loop import Progress, Schedule, iterate
 from cavity.algorithms.onsager import Denoised, Side, advance
 from cavity.denoising.bulk import Bulk, Profile
-from cavity.denoising.inference.beliefs import Belief, Learner
+from cavity.denoising.inference.beliefs import EmpiricalBayes, SidePosterior
 from cavity.denoising.inference.row_noise import row_noises
 from cavity.denoising.table import Pair
 from cavity.denoising.whitening.whitened import Whitened
@@ -16,14 +16,14 @@ from cavity.numerics.arrays import on_host, times
 from cavity.numerics.status import Status
 from cavity.numerics.types import Array
 
-_MOST_STEPS = 12
+_MAX_STEPS = 12
 # Stop when a step moves the estimate by this share of the error of PCA's.
 _TOLERANCE = 0.07
 _WATCHED = 6
 # Noise this far from white is measured at every step, and not only at the last.
 _MEASURED_FROM = 1.1
 
-Believing = Side[Belief | None]
+Believing = Side[SidePosterior | None]
 State = tuple[Believing, Believing]
 
 
@@ -51,11 +51,11 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Posterior:
+class AmpResult:
     """The signal in the whitened matrix is (gain * rows.means) @ core @ columns.means.T."""
 
-    rows: Belief
-    columns: Belief
+    rows: SidePosterior
+    columns: SidePosterior
     core: Array
     field: Array
     source: Array
@@ -70,7 +70,7 @@ def infer(
     start: Start,
     rng: np.random.Generator,
     progress: Progress | None,
-) -> Posterior:
+) -> AmpResult:
     """`gains` are the rows', with a mean square of 1."""
     run = _Run(matrix, gains, start, rng)
     strengths = np.sqrt(start.bulk.strengths(start.values))
@@ -88,7 +88,7 @@ def infer(
         run.step,
         run.first(),
         span,
-        Schedule(_MOST_STEPS, tolerance, adaptive=True),
+        Schedule(_MAX_STEPS, tolerance, adaptive=True),
         progress,
         "Passing messages",
     )
@@ -101,7 +101,7 @@ def infer(
     if start.bulk.symmetric:
         overlap = source.T @ (gains[:, None] * row_belief.means)
         core = np.linalg.pinv((overlap + overlap.T) / 2)
-    return Posterior(
+    return AmpResult(
         row_belief, column_belief, core, field, source, outcome.status, len(outcome.history)
     )
 
@@ -118,7 +118,7 @@ def _restore_markers(means: Array, field: Array, estimate: Array, start: Start) 
     means[rare] += kept * (field[rare] / np.sqrt(start.relevance[rare, None]) - means[rare])
 
 
-def _on_host(belief: Belief | None) -> Belief:
+def _on_host(belief: SidePosterior | None) -> SidePosterior:
     assert belief is not None
     return replace(belief, means=on_host(belief.means))
 
@@ -131,8 +131,10 @@ class _Run:
         self.hold = matrix.operator.hold
         column_gains = np.sqrt(start.relevance) * (matrix.gains[1] > 0)
         self.design, self.row_excess = self.hold(start.design), self.hold(start.row_excess[:, None])
-        self.on_rows = Learner(self.hold(gains), start.signs * start.values, start.groups, rng)
-        self.on_columns = Learner(
+        self.on_rows = EmpiricalBayes(
+            self.hold(gains), start.signs * start.values, start.groups, rng
+        )
+        self.on_columns = EmpiricalBayes(
             self.hold(column_gains), start.values, start.groups, rng, start.rarity > 0
         )
         bulk, singular, seen = (
@@ -155,7 +157,7 @@ class _Run:
 
     def _denoise_rows(
         self, field: Array, source: Array, last: Believing | None, final: bool
-    ) -> Denoised[Belief | None]:
+    ) -> Denoised[SidePosterior | None]:
         measure = None
         if (final and not self.start.white) or self.start.inflation > _MEASURED_FROM:
             parts = (field,) if last is None else (field, last.estimate)
@@ -172,10 +174,14 @@ class _Run:
     ) -> list[Array]:
         return row_noises(self.matrix, source, explained, groups, rows)
 
-    def _rows(self, field: Array, source: Believing, last: Believing) -> Denoised[Belief | None]:
+    def _rows(
+        self, field: Array, source: Believing, last: Believing
+    ) -> Denoised[SidePosterior | None]:
         return self._denoise_rows(field, source.estimate, last, False)
 
-    def _columns(self, field: Array, source: Believing, last: Believing) -> Denoised[Belief | None]:
+    def _columns(
+        self, field: Array, source: Believing, last: Believing
+    ) -> Denoised[SidePosterior | None]:
         denoised = self.on_columns(field, last.denoised.detail)
         passed_on = (np.diag(source.denoised.jacobians[0]) / self.first_onsager).clip(0, 1)
         return replace(

@@ -11,7 +11,7 @@ import numpy as np
 from cavity.denoising.whitening.whitened import Whitened
 from cavity.numerics.types import Array
 
-STRETCHES = 24
+BLOCKS = 24
 _ROWS_PER_COMPONENT = 20
 
 
@@ -24,7 +24,7 @@ def row_noises(
     matrix is too small to measure on, the noise is taken to be white.
     """
     mass = np.cumsum(np.einsum("ij,ij->i", block, block))
-    inner = np.searchsorted(mass, mass[-1] * np.arange(1, STRETCHES) / STRETCHES)
+    inner = np.searchsorted(mass, mass[-1] * np.arange(1, BLOCKS) / BLOCKS)
     edges = np.unique(np.r_[0, inner, len(block)])
     if len(edges) <= 4 or len(explained) < _ROWS_PER_COMPONENT * explained.shape[1]:
         sizes = (at.stop - at.start for at in groups)
@@ -39,7 +39,7 @@ def row_noises(
     parts: list[list[Array]] = [[] for _ in groups]
     kept = np.eye(block.shape[1])
     for (start, stop), part in zip(
-        pairwise(edges), matrix.stretch_products(block, edges), strict=True
+        pairwise(edges), matrix.block_products(block, edges), strict=True
     ):
         slopes = inverse @ (explained.T @ part)
         weight = block[start:stop].T @ block[start:stop]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cavity.denoising.diagnostics import Diagnostics
 from cavity.denoising.forecast import Forecaster
-from cavity.denoising.locality import Spot
+from cavity.denoising.locality import LocalDirection
 from cavity.denoising.outliers import RowNoise
 from cavity.denoising.projection import Projector
 from cavity.numerics.types import Array
@@ -35,7 +35,7 @@ class Solution:
     uncertainty: Callable[[Array], Uncertainty]
     """For a matrix `onto`, what is known of each row's m @ onto."""
     noise: RowNoise
-    spots: list[Spot]
+    spots: list[LocalDirection]
     """The singular vectors that a few lines were seen to carry."""
     extra: LowRank
     """Undetected components that a forced rank asks for, not shrunk."""

@@ -5,20 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from cavity.denoising.table import Table
-from cavity.denoising.whitening.balance import moderated
+from cavity.denoising.whitening.sinkhorn import moderated
 from cavity.numerics import checks
 from cavity.numerics.types import Array
 
-LEAST_SHARE = 0.02
+MIN_SHARE = 0.02
 """A component is dropped once the data explain less than this share of its prior variance."""
 
 # After this many sweeps a component must also pay for its parameters.
 _GRACE = 8
-_LEAST_NOISE, _ROUNDING = 1e-8, 1e-6
+_MIN_NOISE, _ROUNDING = 1e-8, 1e-6
 
 
 @dataclass(frozen=True)
-class Lines:
+class LinePosteriors:
     """The posterior of all rows or all columns. The design's coordinates come first."""
 
     means: Array
@@ -30,14 +30,16 @@ class Lines:
     def variances(self) -> Array:
         return np.asarray(np.einsum("iaa->ia", self.covariances))
 
-    def turned(self, matrix: Array) -> "Lines":
-        return Lines(self.means @ matrix, matrix.T @ self.covariances @ matrix, self.precisions)
+    def turned(self, matrix: Array) -> "LinePosteriors":
+        return LinePosteriors(
+            self.means @ matrix, matrix.T @ self.covariances @ matrix, self.precisions
+        )
 
 
 @dataclass(frozen=True)
-class State:
-    rows: Lines
-    columns: Lines
+class SweepState:
+    rows: LinePosteriors
+    columns: LinePosteriors
     centres: Array
     """The columns' prior is N(centres, spread), and that of the rows N(0, I)."""
     spread: Array
@@ -49,9 +51,9 @@ class State:
         unfinished = np.ones(len(self.spread) + max(_GRACE + 1 - self.sweeps, 0))
         return fit, self.columns.precisions, unfinished
 
-    def turned(self, there: Array, back: Array) -> "State":
+    def turned(self, there: Array, back: Array) -> "SweepState":
         spread = back.T @ self.spread @ back
-        return State(
+        return SweepState(
             self.rows.turned(there),
             self.columns.turned(back),
             self.centres @ back,
@@ -67,7 +69,7 @@ class Sweeper:
         logs = np.log1p(table.counts[1])
         self.predictors = np.column_stack([np.ones(len(logs)), logs - logs.mean()])
 
-    def first(self, scores: Array) -> State:
+    def first(self, scores: Array) -> SweepState:
         (n, p), size = self.table.data.shape, self.c + scores.shape[1]
         checks.fits_in_memory(
             f"A mostly missing table with {size} components and covariates",
@@ -76,11 +78,11 @@ class Sweeper:
         )
         known = self.table.design * self.table.sizes[0] ** 0.5
         means = np.hstack([known, scores / scores.std(axis=0).clip(1e-150)])
-        rows = Lines(means, np.zeros((n, size, size)), np.ones(n))
-        columns = Lines(np.zeros((p, size)), np.zeros((p, size, size)), np.full(p, 2.0))
-        return State(rows, columns, np.zeros((p, size)), np.eye(size) / size, 0)
+        rows = LinePosteriors(means, np.zeros((n, size, size)), np.ones(n))
+        columns = LinePosteriors(np.zeros((p, size)), np.zeros((p, size, size)), np.full(p, 2.0))
+        return SweepState(rows, columns, np.zeros((p, size)), np.eye(size) / size, 0)
 
-    def step(self, state: State, _: float) -> tuple[State, None]:
+    def step(self, state: SweepState, _: float) -> tuple[SweepState, None]:
         columns = self._update(1, state.columns, state.rows, state.centres, state.spread)
         # A column with few entries mostly repeats the prior, and would slow its learning.
         trust = np.sqrt(self.table.counts[1] / (self.table.counts[1] + 5))[:, None]
@@ -91,10 +93,10 @@ class Sweeper:
         spread = apart.T @ apart + np.tensordot(trust[:, 0] ** 2, columns.covariances, 1)
         k = columns.means.shape[1] - self.c
         rows = self._update(0, state.rows, columns, np.zeros((1, k)), np.eye(k))
-        moved = State(rows, columns, centres, spread / (trust**2).sum(), state.sweeps + 1)
+        moved = SweepState(rows, columns, centres, spread / (trust**2).sum(), state.sweeps + 1)
         return self._pruned(self._aligned(moved)), None
 
-    def evidence(self, axis: int, other: Lines) -> tuple[Array, Array]:
+    def evidence(self, axis: int, other: LinePosteriors) -> tuple[Array, Array]:
         """For each line on `axis`: Σ w y v and Σ w v vᵀ over its entries, v's doubt included."""
         size, weighted = other.means.shape[1], other.means * other.precisions[:, None]
         a, b = np.triu_indices(size)
@@ -105,7 +107,9 @@ class Sweeper:
         grams[:, a, b] = grams[:, b, a] = sums
         return self.table.data.product(weighted, 1 - axis), grams
 
-    def _update(self, axis: int, own: Lines, other: Lines, centres: Array, spread: Array) -> Lines:
+    def _update(
+        self, axis: int, own: LinePosteriors, other: LinePosteriors, centres: Array, spread: Array
+    ) -> LinePosteriors:
         pull, grams = self.evidence(axis, other)
         free, weight = slice(0 if axis else self.c, None), own.precisions[:, None]
         means, covariances = own.means.copy(), np.zeros_like(grams)
@@ -123,19 +127,21 @@ class Sweeper:
         second = means[:, :, None] * means[:, None, :] + covariances
         squares = self.table.data.squares(None, *weights)[axis]
         squares += np.einsum("iab,iab->i", grams, second) - 2 * np.einsum("ia,ia->i", pull, means)
-        return Lines(means, covariances, self._precisions(axis, squares, other.precisions.mean()))
+        return LinePosteriors(
+            means, covariances, self._precisions(axis, squares, other.precisions.mean())
+        )
 
     def _precisions(self, axis: int, squares: Array, others: float) -> Array:
         active = self.table.active[axis]
         counts = self.table.counts[axis][active]
-        variances = np.maximum(squares[active] / counts, _LEAST_NOISE * others)
+        variances = np.maximum(squares[active] / counts, _MIN_NOISE * others)
         logs = moderated(np.log(variances), counts)
         logs += np.log(np.average(variances * np.exp(-logs), weights=counts))
         precisions = np.full(len(active), np.exp(-np.median(logs)))
         precisions[active] = np.exp(-logs)
         return precisions
 
-    def _aligned(self, state: State) -> State:
+    def _aligned(self, state: SweepState) -> SweepState:
         """The same fit, with the rows fitting their prior exactly and the best-known axis first."""
         free, seen = slice(self.c, None), self.table.active[0]
         known, means = np.split(state.rows.means[seen], [self.c], axis=1)
@@ -151,11 +157,11 @@ class Sweeper:
         there[: self.c, free], back[free, : self.c] = -overlap @ there[free, free], overlap.T
         return state.turned(there, back)
 
-    def _pruned(self, state: State) -> State:
+    def _pruned(self, state: SweepState) -> SweepState:
         """Without the components that have faded, or that lower the bound on the evidence."""
         free, (rows, columns) = slice(self.c, None), self.table.active
         squares, doubts = state.rows.means[rows, free] ** 2, state.rows.variances[rows, free]
-        kept = squares.mean(axis=0) > LEAST_SHARE
+        kept = squares.mean(axis=0) > MIN_SHARE
         if state.sweeps >= _GRACE:
             # What each component's loadings have learnt, given those of the others.
             sharp = np.einsum("iaa->ia", np.linalg.inv(state.columns.covariances[columns]))

@@ -42,11 +42,11 @@ def whiten(
     if table.symmetric or table.are_counts:
         return Whitener(request, rng, progress).run(start)
 
-    def screen(noise: Noise) -> vecchia.Links | None:
+    def screen(noise: Noise) -> vecchia.LinkRates | None:
         links = vecchia.screen(noise.residuals(), noise.factors[0] ** 2, table.frequencies, rng)
         return links if links.total > (0 if table.has_three_levels else _MIN_PARTNERS) else None
 
-    def fit(links: vecchia.Links | None, after: Result | None = None) -> Result:
+    def fit(links: vecchia.LinkRates | None, after: Result | None = None) -> Result:
         return Whitener(request, rng, progress, links, after and after[0].entries).run(start)
 
     independent = replace(request, unseen=unseen)

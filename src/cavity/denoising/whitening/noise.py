@@ -9,7 +9,7 @@ import numpy as np
 from cavity.denoising.bulk import Bulk, Profile
 from cavity.denoising.outliers import RowNoise
 from cavity.denoising.table import Pair, Table, reciprocal, roots
-from cavity.denoising.whitening import balance, gaps, noise_law, rare_groups
+from cavity.denoising.whitening import missing, noise_law, rare_groups, sinkhorn
 from cavity.denoising.whitening.rank import Residue
 from cavity.denoising.whitening.vecchia import Linkage
 from cavity.numerics.types import Array
@@ -30,7 +30,7 @@ class Noise:
     offsets: Array
     """p × c coefficients of the table's design."""
     components: LowRank
-    fitted: balance.Fitted
+    fitted: sinkhorn.Leverages
     law: noise_law.Law | None
     robust: Pair
     """Precisions under which the residuals share `law`. They are ones without it."""
@@ -47,9 +47,12 @@ class Noise:
     @staticmethod
     def before_any_component(table: Table) -> "Noise":
         (n, p), c = table.data.shape, table.design.shape[1]
-        offsets = gaps.observed_offsets(table) if c > 1 else np.zeros((p, c))
-        nothing, fitted = LowRank(np.zeros((n, 0)), np.zeros((p, 0))), balance.Fitted.none(table)
-        start = balance.first_precisions(table)
+        offsets = missing.observed_offsets(table) if c > 1 else np.zeros((p, c))
+        nothing, fitted = (
+            LowRank(np.zeros((n, 0)), np.zeros((p, 0))),
+            sinkhorn.Leverages.none(table),
+        )
+        start = sinkhorn.first_precisions(table)
         return Noise(table, offsets, nothing, fitted, None, table.ones, start, start[0]).measured()
 
     @cached_property
@@ -118,7 +121,7 @@ class Noise:
     @cached_property
     def factors(self) -> Pair:
         """Their product makes the matrix that is searched out of `residuals`."""
-        rows, columns = balance.weights(self.table, self.precisions)
+        rows, columns = sinkhorn.weights(self.table, self.precisions)
         return roots((rows, columns * self.relevance[0]))
 
     @cached_property
@@ -129,7 +132,7 @@ class Noise:
 
     @cached_property
     def residue(self) -> Residue:
-        floor = balance.NOISE_FLOOR * (self.gains[0] ** 2).mean() * (self.gains[1] ** 2).mean()
+        floor = sinkhorn.NOISE_FLOOR * (self.gains[0] ** 2).mean() * (self.gains[1] ** 2).mean()
         return Residue(self.energy, self.fitted.rank, float(floor))
 
     @property
@@ -174,13 +177,13 @@ class Noise:
         fit = self.fit if plain and self.fit.right.any() else None
 
         def agreement(precisions: Pair, variances: Array) -> Array:
-            rows, columns = balance.weights(self.table, precisions)
+            rows, columns = sinkhorn.weights(self.table, precisions)
             weights = rows, columns * self.relevance[0]
             return rare_groups.shared(
                 self.table, self.residuals(), self.linkage, weights, variances
             )
 
-        even = balance.balance(
+        even = sinkhorn.scale(
             self.table,
             lambda precisions: self._squares(view, fit, precisions, self.linkage),
             self.precisions,
@@ -200,7 +203,7 @@ class Noise:
         if self.linkage is not None:
             precisions = self.precisions[0], self.precisions[1] * self.innovations
             sums = self._squares(self.residuals(), None, precisions, None)[0]
-            variances = balance.measured_variances(table, 0, sums, self.fitted)
+            variances = sinkhorn.measured_variances(table, 0, sums, self.fitted)
             found.insert(0, variances * reciprocal(precisions[0]))
         found = [each * reciprocal(self.robust[0]) * table.active[0] for each in found]
         found = [each / np.exp(np.log(each[table.active[0]].clip(1e-300)).mean()) for each in found]
@@ -243,7 +246,7 @@ class Noise:
         start = (
             self.robust if self.law else (self.precisions[0], self.precisions[1] * self.innovations)
         )
-        even = balance.balance(table, squares, start, self.fitted, elasticity=noise_law.ELASTICITY)
+        even = sinkhorn.scale(table, squares, start, self.fitted, elasticity=noise_law.ELASTICITY)
         robust = to_unit(even.precisions)
         law = noise_law.learn_law(
             table.sample_residuals(fit, roots(robust)), noise_law.is_positive(table)
@@ -260,7 +263,7 @@ class Noise:
     ) -> Pair:
         """Of each row and column. Only in the rows' sums does a column count by its relevance."""
         table, shares = self.table, self.table.coverage
-        even = balance.weights(table, precisions)
+        even = sinkhorn.weights(table, precisions)
         weights = even[0], even[1] * self.relevance[0]
         if linkage is None:
             rows, columns = view.squares(fit, *weights)
@@ -272,6 +275,6 @@ class Noise:
             apart = rows - weights[0] * np.nan_to_num(view.diagonal() - fitted) ** 2
             rows = columns = apart.clip(0) * table.sizes[0] / max(table.sizes[0] - 1, 1)
         # With the floor, residuals that are only rounding error look even, and set no weights.
-        rows = rows + balance.NOISE_FLOOR * shares[0] * (weights[1] @ shares[1])
-        columns = columns + balance.NOISE_FLOOR * shares[1] * (weights[0] @ shares[0])
+        rows = rows + sinkhorn.NOISE_FLOOR * shares[0] * (weights[1] @ shares[1])
+        columns = columns + sinkhorn.NOISE_FLOOR * shares[1] * (weights[0] @ shares[0])
         return rows * even[0], columns * even[1]

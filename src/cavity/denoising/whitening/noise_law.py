@@ -6,9 +6,9 @@ import numpy as np
 
 from cavity.denoising.table import Table
 from cavity.numerics.types import Array
-from cavity.operators.protocol import LowRank, Score
+from cavity.operators.protocol import LowRank, ScoreTable
 
-CLIP = Score(1.5, np.array([-1.5, 1.5]))
+CLIP = ScoreTable(1.5, np.array([-1.5, 1.5]))
 """Clipping, under which a few wild entries cannot set the scale of their row or column."""
 ELASTICITY = 0.55
 """The power of a line's precision with which its clipped mean square grows."""
@@ -16,8 +16,8 @@ ELASTICITY = 0.55
 # In robust deviations: the end of the score's table, and the widths of the functions that make it.
 _REACH, _POINTS = 48.0, 1921
 _WIDTHS = np.array([1, 2, 4, 8])
-_LEAST_GAIN = 1.1
-_FEWEST_ENTRIES = 1000
+_MIN_GAIN = 1.1
+_MIN_ENTRIES = 1000
 _MAD_TO_DEVIATION = 1.4826
 
 
@@ -25,7 +25,7 @@ _MAD_TO_DEVIATION = 1.4826
 class Law:
     """A score for residuals of robust deviation 1, scaled to have mean slope 1."""
 
-    score: Score
+    score: ScoreTable
     gain: float
     """The variance of the residuals over that of their scores."""
 
@@ -49,7 +49,7 @@ def shape(residuals: Array) -> tuple[float, float, int]:
 
 def has_heavy_tails(residuals: Array) -> bool:
     _, excess, count = shape(residuals)
-    return bool(count >= _FEWEST_ENTRIES and excess > 1 + 4 * np.sqrt(24 / count))
+    return bool(count >= _MIN_ENTRIES and excess > 1 + 4 * np.sqrt(24 / count))
 
 
 def robust_deviation(residuals: Array) -> float:
@@ -96,7 +96,7 @@ def learn_law(residuals: Array, positive: bool) -> Law | None:
     # independent noise, and a score that wiggles would turn the signal into false components.
     low, high = np.searchsorted(np.cumsum(masses), [0.05, 0.95])
     modes = np.count_nonzero((table[low:high] < 0) & (table[low + 1 : high + 1] >= 0))
-    return Law(Score(_REACH, table), gain) if gain >= _LEAST_GAIN and modes <= 1 else None
+    return Law(ScoreTable(_REACH, table), gain) if gain >= _MIN_GAIN and modes <= 1 else None
 
 
 def _medians(values: Array) -> tuple[Array, Array]:

@@ -21,20 +21,20 @@ _BLOCK = 512
 
 
 @dataclass(frozen=True)
-class Lines:
+class UnitLines:
     """Residuals of length 1 in float32, a line in each row, with the width of each one's null."""
 
     units: Array
     nulls: Array
 
     @staticmethod
-    def of(units: Array, pivots: Array) -> "Lines":
+    def of(units: Array, pivots: Array) -> "UnitLines":
         sizes = np.abs(units @ pivots.T)
         sizes.partition(middle := (len(pivots) - 1) // 2, axis=1)
         widths = _MEDIAN_TO_DEVIATION * np.arctanh(sizes[:, middle].clip(max=0.999))
         least = max(units.shape[1] - 3, 1) ** -0.5
         # A width within two of its own errors of that of independent noise is taken to be that.
-        return Lines(units, np.where(widths > 1.25 * least, widths, least).astype(float))
+        return UnitLines(units, np.where(widths > 1.25 * least, widths, least).astype(float))
 
 
 def unit_lines(residuals: Array, factors: Array) -> tuple[Array, Array]:
@@ -99,7 +99,7 @@ def _choose(
 
 
 def earlier_partners(
-    lines: Lines, places: Array, prices: Array, reach: int | None = None
+    lines: UnitLines, places: Array, prices: Array, reach: int | None = None
 ) -> tuple[Array, Array]:
     """Each line's strongest partners among the `reach` before it, or -1, and their correlations.
 

@@ -47,7 +47,7 @@ class Residue:
 
 
 @dataclass(frozen=True)
-class Moments:
+class SpectralMoments:
     """The sums of the `size` values after the `rank` leading ones, and of their squares."""
 
     rank: int
@@ -66,7 +66,7 @@ def rank(
     bulk: Bulk,
     residue: Residue,
     most: int,
-    moments: Moments | None = None,
+    moments: SpectralMoments | None = None,
     unseen: float = np.inf,
 ) -> Ranking:
     """Without `moments`, the values that remain are taken to vary as white noise's do.
@@ -111,7 +111,7 @@ def _levels(values: Array, bulk: Bulk, residue: Residue) -> Array:
     return np.asarray(np.maximum(levels, max(residue.trusted_fall * rough, residue.floor)))
 
 
-def _relative_variances(values: Array, bulk: Bulk, moments: Moments) -> tuple[Array, ...]:
+def _relative_variances(values: Array, bulk: Bulk, moments: SpectralMoments) -> tuple[Array, ...]:
     """Of the values after 0, 1, ...: variance over mean², that of white noise, and their number."""
     counts, back = np.arange(moments.rank + 1), np.r_[values[: moments.rank], 0][::-1]
     totals = moments.total + np.cumsum(back)[::-1]

@@ -39,7 +39,7 @@ def shared(
     if linkage is not None:
         block = linkage.filter.among(needed)[0].times(block.T).T[:, needed.searchsorted(columns)]
     units = partners.unit_lines(block, np.sqrt(weights[1][columns]))[0]
-    lines = partners.Lines.of(units[read.searchsorted(noisy)], units[read.searchsorted(pivots)])
+    lines = partners.UnitLines.of(units[read.searchsorted(noisy)], units[read.searchsorted(pivots)])
     prices = np.array([partners.price(len(noisy) ** 2 / 2)])
     found, sizes = partners.earlier_partners(lines, noisy, prices)
     later, slots = np.nonzero(found >= 0)

@@ -7,20 +7,20 @@ import numpy as np
 
 from cavity.algorithms.loop import Progress, Schedule, iterate
 from cavity.denoising.table import reciprocal
-from cavity.denoising.whitening import balance, spectrum, vecchia, whitened
 from cavity.denoising.whitening import rank as ranks
+from cavity.denoising.whitening import sinkhorn, spectrum, vecchia, whitened
 from cavity.denoising.whitening.noise import Noise
 from cavity.numerics.types import Array
 from cavity.operators.protocol import DataMatrix, LowRank
 
-_MOST_ROUNDS = 40
+_MAX_ROUNDS = 40
 # Variances that still move after this many rounds are swinging, and must move ever more to count.
 _PATIENCE = 5
 # A vector with less of the truth than this is not taken to stand for more of it.
 _MIN_PURITY = 0.15
 _MIN_ENTRIES = 25
 _FIRM = 1.2
-_MOST_LAWS = _MAX_FILTERS = 3
+_MAX_LAWS = _MAX_FILTERS = 3
 
 
 class UnstableFillError(ArithmeticError):
@@ -35,7 +35,7 @@ class Round:
     entries: DataMatrix | None
     """The table's data in its fastest form, if the matrix is made of it."""
     noise: Noise
-    spectrum: spectrum.Spectrum
+    spectrum: spectrum.Triples
 
 
 class Whitener:
@@ -49,7 +49,7 @@ class Whitener:
         request: spectrum.Request,
         rng: np.random.Generator,
         progress: Progress | None,
-        links: vecchia.Links | None = None,
+        links: vecchia.LinkRates | None = None,
         entries: DataMatrix | None = None,
     ) -> None:
         self.request, self.rng, self.progress, self.links = request, rng, progress, links
@@ -68,7 +68,7 @@ class Whitener:
             self._step,
             self._with_filter(start, None),
             lambda _: (),
-            Schedule(_MOST_ROUNDS),
+            Schedule(_MAX_ROUNDS),
             until=lambda noise: not noise.moved or bool(self._round and give_up(self._round)),
         )
         assert self._round is not None
@@ -123,13 +123,13 @@ class Whitener:
         self.request = replace(self.request, following=False)
         return replace(noise.with_linkage(linkage), moved=True)
 
-    def _without_doubtful(self, found: spectrum.Spectrum, known: int) -> spectrum.Spectrum:
+    def _without_doubtful(self, found: spectrum.Triples, known: int) -> spectrum.Triples:
         """Put off the components that a pattern of gaps could have made out of stronger ones.
 
         Gaps fill over several rounds, and until then they look like signal. A false component that
         lies in the gaps would never be dropped again, since no entry speaks against it.
         """
-        ranking, reach = found.ranking, 4 * self.table.gap_pattern
+        ranking, reach = found.ranking, 4 * self.table.missing_pattern
         self._unfilled /= 2
         count = min(known, ranking.count)
         for value in found.values[count : ranking.count]:
@@ -170,12 +170,10 @@ class Whitener:
 
     def _with_new_law(self, found: Round, noise: Noise, changed: bool) -> Noise | None:
         """The noise with a law learnt, renewed or given up, if any of those is due."""
-        if self._laws >= _MOST_LAWS or not (
-            changed if noise.law else noise.might_gain_from_a_law()
-        ):
+        if self._laws >= _MAX_LAWS or not (changed if noise.law else noise.might_gain_from_a_law()):
             return None
         learnt = (noise if noise.law else _refitted(found, _not_wild(found))).with_learnt_law()
-        self._laws = self._laws + 1 if learnt.law else _MOST_LAWS
+        self._laws = self._laws + 1 if learnt.law else _MAX_LAWS
         if learnt.law and not noise.law:
             self.request = replace(self.request, following=False)
         return learnt if learnt.law or noise.law else None
@@ -232,5 +230,5 @@ def _refitted(found: Round, kept: Array) -> Noise:
         if axis:
             explained /= found.noise.relevance[0]
         sides.append((leverages, absorbed, (shares - even) / (1 - even), explained))
-    fitted = balance.Fitted(count, found.noise.precisions, *zip(*sides, strict=True))
+    fitted = sinkhorn.Leverages(count, found.noise.precisions, *zip(*sides, strict=True))
     return replace(found.noise, offsets=found.matrix.offsets, components=components, fitted=fitted)

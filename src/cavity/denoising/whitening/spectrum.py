@@ -19,7 +19,7 @@ from cavity.operators.protocol import Operator
 # Steps from a random start after which a spike 2% past the edge has shown itself, and the steps
 # that are enough to follow the spectrum through a change of scale.
 _THOROUGH_STEPS, _FOLLOWING_STEPS = 11, 3
-_MOST_VECTORS = 560
+_MAX_VECTORS = 560
 _SHOWN_VALUES = 20
 # An inflation within the error of its measurement, which then is not repeated.
 _WHITE = 1.03
@@ -49,7 +49,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class Triples:
     values: Array
     """Squared singular values, largest first. There are more of them than of vectors."""
     vectors: Pair
@@ -102,29 +102,29 @@ def search(
     span: Span,
     rng: np.random.Generator,
     progress: Progress | None,
-) -> Spectrum:
+) -> Triples:
     expected = max(residue.rank, request.forced)
     width = 16 if expected > 5 else 4 if bulk.symmetric and expected < 3 else 8
     block, product = start_block(operator, known, width, rng), gram(operator)
     judge = _Judge(bulk, residue, request, partial(_moments, product, span, rng))
-    steps = (_MOST_VECTORS + 3 * request.forced) // max(block.shape[1], 12) + 1
+    steps = (_MAX_VECTORS + 3 * request.forced) // max(block.shape[1], 12) + 1
     space = krylov.grow(product, block, judge.enough, steps, rng, progress)
     ranking = judge.verdict(space)
     count = max(ranking.count, request.forced)
     near = space.vectors(slice(count + 3))
     vectors, signs = triples(operator, near[:, :count], bulk.symmetric, ranking.count)
     values, thorough = space.values[: count + _SHOWN_VALUES].clip(0), judge.strong is None
-    return Spectrum(values, vectors, signs, ranking, thorough, on_host(near))
+    return Triples(values, vectors, signs, ranking, thorough, on_host(near))
 
 
 def _moments(
     product: krylov.Product, span: Span, rng: np.random.Generator, space: krylov.Krylov, rank: int
-) -> ranks.Moments:
+) -> ranks.SpectralMoments:
     """Of the values after the first `rank`, from one product with random signs (Hutchinson)."""
     size = max(np.count_nonzero(span.lines) - span.removed.shape[1] - rank, 1)
     if space.complete:
         rest = space.values[rank : rank + size]
-        return ranks.Moments(rank, size, float(rest.sum()), float(rest @ rest))
+        return ranks.SpectralMoments(rank, size, float(rest.sum()), float(rest @ rest))
     lines, vectors = np.flatnonzero(span.lines), space.vectors(slice(rank))
     count = max(_PROBED_ENTRIES // len(lines), _MIN_PROBES)
     probes = np.zeros((len(span.lines), min(count, len(lines))))
@@ -141,7 +141,9 @@ def _moments(
     )
     # What the vectors have yet to take in of the others is part of the spectrum too.
     leaked = 2 * float(space.residuals[:rank] @ space.residuals[:rank])
-    return ranks.Moments(rank, size, size * total / length, size * squares / length + leaked)
+    return ranks.SpectralMoments(
+        rank, size, size * total / length, size * squares / length + leaked
+    )
 
 
 def triples(operator: Operator, near: Array, symmetric: bool, signal: int) -> tuple[Pair, Array]:
@@ -170,7 +172,7 @@ class _Judge:
         bulk: Bulk,
         residue: ranks.Residue,
         request: Request,
-        measure: Callable[[krylov.Krylov, int], ranks.Moments],
+        measure: Callable[[krylov.Krylov, int], ranks.SpectralMoments],
     ) -> None:
         self.bulk, self.residue, self.request, self.measure = bulk, residue, request, measure
         self.strong: int | None = None

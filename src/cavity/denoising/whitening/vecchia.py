@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cavity.denoising.whitening import partners
-from cavity.denoising.whitening.partners import Lines, agreement, price, unit_lines
+from cavity.denoising.whitening.partners import UnitLines, agreement, price, unit_lines
 from cavity.numerics.compiled import kernel
 from cavity.numerics.threads import parallel_map
 from cavity.numerics.types import Array
@@ -41,7 +41,7 @@ class Linkage:
 
 
 @dataclass(frozen=True)
-class Sample:
+class ResidualSample:
     """The lines on `axis` of the residuals, at some `places` whose variances `factors` even out."""
 
     residuals: DataMatrix
@@ -52,9 +52,9 @@ class Sample:
     @staticmethod
     def of(
         residuals: DataMatrix, axis: int, weights: Array, count: int, rng: np.random.Generator
-    ) -> "Sample":
+    ) -> "ResidualSample":
         places = np.sort(rng.permutation(np.flatnonzero(weights))[:count])
-        return Sample(residuals, axis, places, np.sqrt(weights[places]))
+        return ResidualSample(residuals, axis, places, np.sqrt(weights[places]))
 
     def read(self, lines: Array) -> tuple[Array, Array]:
         if self.axis:
@@ -63,7 +63,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Links:
+class LinkRates:
     """A screen's estimate of a line's earlier partners: next to it, within `_REACH`, and beyond."""
 
     adjacent: float
@@ -94,34 +94,34 @@ def screen(
     frequencies: Array,
     rng: np.random.Generator,
     axis: int = 1,
-) -> Links:
+) -> LinkRates:
     """Look for linked pairs at the cost of a thin product on some rows.
 
     `weights` are the precisions along the lines, and `frequencies` as in `Table`, or 0.
     """
     rows = min(screened_rows(int(np.count_nonzero(frequencies))), int(np.count_nonzero(weights)))
     if len(lines := _linkable(frequencies, rows)) < 2:
-        return Links(0, 0, 0)
+        return LinkRates(0, 0, 0)
     # Runs of two, so that the order given is tried as well as any other.
     firsts = rng.permutation(len(lines))[: _screened_pairs(len(lines))]
     places = np.unique(np.r_[firsts, firsts + 1].clip(max=len(lines) - 1))
     prices = np.array([price(len(places)) + 4, price(len(places) ** 2 / 2) + 4])
-    units = Sample.of(residuals, axis, weights, rows, rng).read(lines[places])[0]
+    units = ResidualSample.of(residuals, axis, weights, rows, rng).read(lines[places])[0]
     pivots = units[rng.permutation(len(places))[: partners.PIVOTS]]
-    found = partners.earlier_partners(Lines.of(units, pivots), places, prices)[0]
+    found = partners.earlier_partners(UnitLines.of(units, pivots), places, prices)[0]
     # A line counts once, so that one group of lines does not speak for all.
     apart = np.where(found >= 0, places[:, None] - places[found], np.inf).min(axis=1)
     adjacent = np.count_nonzero(apart == 1) / max(int((np.diff(places) == 1).sum()), 1)
     others = np.array([(apart > 1) & (apart <= _REACH), (apart > _REACH) & np.isfinite(apart)])
     near, distant = others.mean(axis=1) * len(lines) / len(places)
-    return Links(float(adjacent), float(near), float(distant))
+    return LinkRates(float(adjacent), float(near), float(distant))
 
 
 def learn(
     residuals: DataMatrix,
     weights: Array,
     frequencies: Array,
-    links: Links,
+    links: LinkRates,
     rng: np.random.Generator,
     has_signal: bool,
 ) -> Linkage:
@@ -130,7 +130,9 @@ def learn(
     `has_signal` says that no component has been taken out of the residuals yet.
     """
     p = residuals.shape[1]
-    sample = Sample.of(residuals, 1, weights, max(_MIN_ROWS, int(_SAMPLED_ENTRIES / p)), rng)
+    sample = ResidualSample.of(
+        residuals, 1, weights, max(_MIN_ROWS, int(_SAMPLED_ENTRIES / p)), rng
+    )
     columns = _linkable(frequencies, len(sample.places))
     pivots = sample.read(np.sort(rng.permutation(columns)[: partners.PIVOTS]))[0]
     # A neighbour d places back is one of d² candidates, until that is all of them.
@@ -149,7 +151,7 @@ def learn(
         needed = np.union1d(run, far[far >= 0])
         units, lengths = sample.read(columns[needed])
         first = len(needed) - len(run)
-        lines = Lines.of(units[first:], pivots)
+        lines = UnitLines.of(units[first:], pivots)
         near = partners.earlier_partners(lines, run, prices, reach)[0]
         near = (_within_reach(near) if has_signal else near)[-len(block) :]
         candidates = np.hstack(
@@ -188,7 +190,7 @@ def _within_reach(found: Array) -> Array:
 
 
 def _distant_candidates(
-    sample: Sample,
+    sample: ResidualSample,
     columns: Array,
     blocks: list[Array],
     pivots: Array,
@@ -207,7 +209,7 @@ def _distant_candidates(
         return np.asarray(sizes.reshape(len(block), _HASHINGS, -1).argmax(axis=2))
 
     def search(bucket: Array) -> tuple[Array, Array]:
-        lines = Lines.of(sample.read(columns[bucket])[0], pivots)
+        lines = UnitLines.of(sample.read(columns[bucket])[0], pivots)
         found = partners.earlier_partners(lines, bucket, prices)[0][:, :_MAX_PARENTS]
         return bucket, np.where(found < 0, -1, bucket[found])
 

@@ -15,7 +15,7 @@ from cavity.operators.protocol import EVERY, DataMatrix, LowRank, Operator
 from cavity.operators.views import Filtered, LessDiagonal, PlusLowRank, Scaled
 
 # Below this share of noise in a column, the rounding in fast products is no longer far below it.
-_LEAST_PLAIN_NOISE = 0.05
+_MIN_PLAIN_NOISE = 0.05
 # From this many entries on, products are bound by memory rather than by the calls around them.
 _COMPACT_FROM = 4e6
 
@@ -66,12 +66,12 @@ class Whitened:
         """Orthonormal columns that span the design as it appears in this matrix."""
         return np.linalg.qr(design * self.gains[0][:, None])[0]
 
-    def stretch_products(self, block: Array, edges: Array) -> Iterator[Array]:
+    def block_products(self, block: Array, edges: Array) -> Iterator[Array]:
         """The parts of `operator.matmat(block)` from the columns between each two edges."""
         if self.filter is not None:
-            yield from self._filtered_stretch_products(self.filter, block, edges)
+            yield from self._filtered_block_products(self.filter, block, edges)
             return
-        images = self.base.stretch_products(self.factors[1][:, None] * block, edges)
+        images = self.base.block_products(self.factors[1][:, None] * block, edges)
         for (start, stop), image in zip(pairwise(edges), images, strict=True):
             at = slice(start, stop)
             image = image * self.factors[0][:, None]
@@ -81,7 +81,7 @@ class Whitened:
                 image[at] -= self.diagonal[at, None] * block[at]
             yield image
 
-    def _filtered_stretch_products(
+    def _filtered_block_products(
         self, filter: Filter, block: Array, edges: Array
     ) -> Iterator[Array]:
         for start, stop in pairwise(edges):
@@ -89,7 +89,7 @@ class Whitened:
             part[start:stop] = block[start:stop]
             parents = filter.parents[filter.starts[start] : filter.starts[stop]]
             reach = np.array([parents.min(initial=start), stop])
-            yield from replace(self, filter=None).stretch_products(filter.times(part, True), reach)
+            yield from replace(self, filter=None).block_products(filter.times(part, True), reach)
 
     def rows(self, at: Array) -> "Whitened":
         """Some rows of a matrix that has no `diagonal`."""
@@ -140,12 +140,12 @@ def needs_residuals(noise: Noise) -> bool:
     least_coverage = min(table.coverage[0].min(), table.coverage[1].min())
     # A missing entry that counts as its column's mean turns its signal into noise.
     gaps = max(1 - table.observed_share, (1 - least_coverage) / 4)
-    lost = max(gaps, table.gap_pattern * table.bulk.edge**0.5) * (1 / shares.mean() - 1)
+    lost = max(gaps, table.missing_pattern * table.bulk.edge**0.5) * (1 / shares.mean() - 1)
     return bool(
-        shares.min() < _LEAST_PLAIN_NOISE
+        shares.min() < _MIN_PLAIN_NOISE
         or lost > 0.002
         or gaps > 0.05
-        or table.gap_pattern > 0.001
+        or table.missing_pattern > 0.001
     )
 
 

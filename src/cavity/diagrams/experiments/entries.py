@@ -13,7 +13,7 @@ from cavity.models.sampling import check_size, spiked_matrix
 from cavity.numerics.checks import generator, whole_number
 from cavity.numerics.types import Array, Seed
 
-_MOST_SECONDS = 300
+_MAX_SECONDS = 300
 _PER_DRAWN_ENTRY = 1e-8
 
 
@@ -50,15 +50,15 @@ def entry_laws(
     n, draws = whole_number("n", n, 1, 10**9), whole_number("draws", draws, 1, 10_000)
     limits = [diagram.limit() for diagram in chosen]
     seconds = draws * (_PER_DRAWN_ENTRY * n * n + sum(each.plan(n).seconds for each in chosen))
-    if seconds > _MOST_SECONDS:
+    if seconds > _MAX_SECONDS:
         raise ValueError(
             f"{draws:,} draws at n = {n:,} would take about {seconds:.2g} s, but the time limit "
-            f"is {_MOST_SECONDS} s. Take fewer draws, a smaller n or smaller diagrams."
+            f"is {_MAX_SECONDS} s. Take fewer draws, a smaller n or smaller diagrams."
         )
     rng = generator(seed)
     matrices = (wigner_matrix(n, rng) for _ in range(draws))
     values = [
-        [diagram.evaluate(matrix, max_seconds=_MOST_SECONDS) for diagram in chosen]
+        [diagram.evaluate(matrix, max_seconds=_MAX_SECONDS) for diagram in chosen]
         for matrix in matrices
     ]
     return tuple(

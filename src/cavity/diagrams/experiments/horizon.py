@@ -7,7 +7,7 @@ import numpy as np
 from cavity.numerics.checks import fits_in_memory, generator, probability, whole_number
 from cavity.numerics.types import Array, Seed
 
-MOST_UPDATES = 10**10
+MAX_UPDATES = 10**10
 _FAILED = 1.0
 
 
@@ -53,10 +53,10 @@ def tree_horizon(n: int, steps: int | None = None, draws: int = 200, seed: Seed 
     n = whole_number("n", n, 2, 10**15)
     steps = whole_number("steps", round(n**0.5) if steps is None else steps, 1, n - 1)
     draws = whole_number("draws", draws, 1)
-    if draws * steps**2 > MOST_UPDATES:
+    if draws * steps**2 > MAX_UPDATES:
         raise ValueError(
             f"{draws:,} draws of {steps:,} steps need {draws * steps**2:.1e} updates, but the "
-            f"limit is {MOST_UPDATES:.0e}. Take fewer steps or draws."
+            f"limit is {MAX_UPDATES:.0e}. Take fewer steps or draws."
         )
     fits_in_memory("The simulation", 56 * draws * steps, "Take fewer steps or draws.")
     rng = generator(seed)

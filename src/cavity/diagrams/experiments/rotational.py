@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from cavity.diagrams.diagram import Diagram, as_diagrams
-from cavity.diagrams.plan import MOST_SECONDS, check_cost
+from cavity.diagrams.plan import MAX_SECONDS, check_cost
 from cavity.graphs.trees import Tree
 from cavity.numerics.checks import finite_array, fits_in_memory, generator, whole_number
 from cavity.numerics.cumulants import free_cumulants
 from cavity.numerics.types import Array, Seed
 
 _DIAGRAMS = ("double", "triangle", "square", "0-1-0 0-2-3-0", "triple", "0-1-2-3-0 0-2")
-_MOST_MEMORY = 6
+_MAX_MEMORY = 6
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def rotational_limits(
     O is one uniformly random orthogonal matrix, and n is the number of eigenvalues.
     """
     spectrum = finite_array("eigenvalues", eigenvalues)
-    steps = whole_number("steps", steps, 0, _MOST_MEMORY)
+    steps = whole_number("steps", steps, 0, _MAX_MEMORY)
     if spectrum.ndim != 1 or len(spectrum) < 10:
         raise ValueError(
             f"eigenvalues has shape {spectrum.shape}, but must list all n of them, with their "
@@ -72,7 +72,7 @@ def rotational_limits(
     chosen = [Diagram(shape.edges, shape.vertices) for shape in as_diagrams(diagrams)]
     paths = [Diagram(Tree.path(t)) for t in range(steps + 2)]
     for diagram in (*chosen, *paths):
-        check_cost(diagram.plan(len(spectrum)), MOST_SECONDS)
+        check_cost(diagram.plan(len(spectrum)), MAX_SECONDS)
     power = max(2 * steps + 2, *(len(diagram.edges) for diagram in (*chosen, *paths)))
     if (largest := np.abs(spectrum).max()) > (most := 10 ** (250 / power)):
         raise ValueError(

@@ -10,11 +10,11 @@ import numpy as np
 from cavity.diagrams.diagram import Diagram
 from cavity.diagrams.experiments.entries import wigner_matrix
 from cavity.diagrams.matrices import square_size, symmetric_matrix
-from cavity.diagrams.plan import MOST_SECONDS, check_cost
+from cavity.diagrams.plan import MAX_SECONDS, check_cost
 from cavity.numerics.checks import finite_array, positive
 from cavity.numerics.types import Array
 
-LEAST_SIZE = 100
+MIN_SIZE = 100
 _REFERENCE_DRAWS = 30
 _TIMES_CHANCE = 4
 
@@ -85,7 +85,7 @@ class WignerDistance:
 
 
 def wigner_distance(
-    matrix: Any, tolerance: float = 0.1, *, max_seconds: float = MOST_SECONDS
+    matrix: Any, tolerance: float = 0.1, *, max_seconds: float = MAX_SECONDS
 ) -> WignerDistance:
     """Whether state evolution from the all-ones vector can be trusted on a symmetric matrix.
 
@@ -94,9 +94,9 @@ def wigner_distance(
     Gaussian matrix.
     """
     tolerance, n = positive("tolerance", tolerance), square_size(matrix)
-    if n < LEAST_SIZE:
+    if n < MIN_SIZE:
         raise ValueError(
-            f"The matrix has {n} rows, but needs {LEAST_SIZE}: in a smaller one chance alone moves "
+            f"The matrix has {n} rows, but needs {MIN_SIZE}: in a smaller one chance alone moves "
             "the diagrams by as much as structure does."
         )
     check_cost(Diagram("square").plan(n), max_seconds)
@@ -117,7 +117,7 @@ def wigner_distance(
     ):
         # With Gaussian entries, an edge of multiplicity 3 or more falls as 1/n; the rest as 1/√n.
         rate = 1 if diagram.edges.count((0, 1)) > 2 else 0.5
-        usual = small * (LEAST_SIZE / n) ** rate
+        usual = small * (MIN_SIZE / n) ** rate
         allowed = max(tolerance, _TIMES_CHANCE * max(usual, n**-0.5))
         rows.append(Deviation(diagram, name, value, usual, allowed, meaning))
     return WignerDistance(n, scale, tuple(sorted(rows, key=lambda row: -row.value / row.allowed)))
@@ -143,7 +143,7 @@ def _statistics(matrix: Array, max_seconds: float) -> list[tuple[Diagram, str, s
 @cache
 def _gaussian_sizes() -> Array:
     draws = [
-        [row[-1] for row in _statistics(wigner_matrix(LEAST_SIZE, seed), MOST_SECONDS)]
+        [row[-1] for row in _statistics(wigner_matrix(MIN_SIZE, seed), MAX_SECONDS)]
         for seed in range(_REFERENCE_DRAWS)
     ]
     return np.asarray(np.sqrt(np.mean(np.square(draws), axis=0)))

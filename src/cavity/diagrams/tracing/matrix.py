@@ -10,7 +10,7 @@ from cavity.diagrams.tracing.numpy_calls import StandIn
 
 Product = Callable[[Any], Any]
 
-MOST_PARTS = 10_000
+MAX_PARTS = 10_000
 
 
 class Matrix(StandIn):
@@ -22,9 +22,9 @@ class Matrix(StandIn):
     def __init__(self, one: Any, right: Product, left: Product, *parts: Any) -> None:
         self._one, self._right, self._left = one, right, left
         self._cost: int = sum(getattr(part, "_cost", 1) for part in parts) or 1
-        if self._cost > MOST_PARTS:
+        if self._cost > MAX_PARTS:
             raise ValueError(
-                f"The function builds a matrix from over {MOST_PARTS:,} sums and products, which "
+                f"The function builds a matrix from over {MAX_PARTS:,} sums and products, which "
                 "is the limit. Multiply a vector at each step, not the matrix."
             )
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cavity.diagrams.arithmetic import MOST_EXPONENT, Arithmetic, not_polynomial
+from cavity.diagrams.arithmetic import MAX_EXPONENT, Arithmetic, not_polynomial
 from cavity.diagrams.coefficients import (
     Coefficient,
     as_coefficient,
@@ -152,7 +152,7 @@ class Vector(StandIn, Arithmetic):
         if isinstance(exponent, StandIn):
             raise not_polynomial("An exponential")
         value: Coefficient = as_coefficient(exponent)
-        is_plain = value is not None and not is_symbolic(value) and abs(value) <= MOST_EXPONENT
+        is_plain = value is not None and not is_symbolic(value) and abs(value) <= MAX_EXPONENT
         if self.scalar and is_plain and (value < 0 or value != int(value)):
             return self._scalar_power(Fraction(value).limit_denominator(10**6))
         power = super().__pow__(exponent)

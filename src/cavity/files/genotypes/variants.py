@@ -46,7 +46,7 @@ def genotype_dataset(
 
 def join(parts: Sequence[Dataset], paths: Sequence[Path]) -> Dataset:
     """Put the variants of several files side by side, with the samples in the first one's order."""
-    from cavity.operators.stacking import stack_columns
+    from cavity.operators.out_of_core.stacking import stack_columns
 
     first = parts[0]
     parts = [

@@ -18,7 +18,7 @@ _NUMBERED = re.compile(
     re.IGNORECASE,
 )
 _LETTERS = (("u", "v"), ("i", "j"))
-_MOST_UNNAMED = 4
+_MAX_UNNAMED = 4
 
 
 def named_ends(headings: Sequence[str]) -> tuple[int, int] | None:
@@ -39,7 +39,7 @@ def named_ends(headings: Sequence[str]) -> tuple[int, int] | None:
 
 def is_edge_table(headings: Sequence[str] | None, width: int) -> bool:
     """Whether a table is narrow, or names its ends. Any other can only be an adjacency matrix."""
-    return width <= _MOST_UNNAMED or named_ends(headings or ()) is not None
+    return width <= _MAX_UNNAMED or named_ends(headings or ()) is not None
 
 
 def choose_columns(

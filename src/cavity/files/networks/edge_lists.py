@@ -18,7 +18,7 @@ from cavity.files.options import Options
 from cavity.files.tables.body import read_body
 from cavity.files.tables.cells import Numerals, decimal_mark
 from cavity.files.tables.coded import Coded
-from cavity.files.tables.layout import Layout, is_whole
+from cavity.files.tables.layout import TableLayout, is_whole
 from cavity.files.tables.rows import Delimited, Row, Sheet, filled_rows, open_sheet
 
 _SAMPLE = 200
@@ -53,7 +53,7 @@ def read_edge_list(path: Path, options: Options, columns: tuple[str, ...]) -> Li
     return replace(links, notes=notes + links.notes)
 
 
-def _is_small_matrix(layout: Layout) -> bool:
+def _is_small_matrix(layout: TableLayout) -> bool:
     """Whether the rows end in a symmetric square of numbers, 3 or 4 wide, with a zero diagonal."""
     size = len(layout.body)
     if size < 3 or layout.width - size not in (0, 1) or named_ends(layout.header or ()):
@@ -73,7 +73,7 @@ def _cells(cells: list[str]) -> list[str]:
     return cells
 
 
-def _layout(sheet: Sheet, options: Options, columns: tuple[str, ...]) -> Layout:
+def _layout(sheet: Sheet, options: Options, columns: tuple[str, ...]) -> TableLayout:
     rows = ((line, _cells(cells)) for line, cells in filled_rows(sheet))
     sample = list(islice((row for row in rows if not _COMMENT.match(row[1][0])), _SAMPLE))
     if not sample:
@@ -101,7 +101,7 @@ def _layout(sheet: Sheet, options: Options, columns: tuple[str, ...]) -> Layout:
     weights = [(line, cells[1:]) for line, cells in body]
     numerals = Numerals(options.decimal or (decimal_mark(weights) if comma_is_free else "."))
     body = [(line, cells + [""] * (width - len(cells))) for line, cells in body]
-    return Layout(width, headings if has_header else None, body, numerals, tuple(notes))
+    return TableLayout(width, headings if has_header else None, body, numerals, tuple(notes))
 
 
 def _start(sample: list[Row]) -> int:
@@ -139,7 +139,7 @@ def _is_header(first: list[str], body: list[Row]) -> bool:
     return bool(body) and (is_pandas or len(words) > 1 or any(at > 1 for at in words))
 
 
-def _links(sheet: Sheet, layout: Layout, columns: tuple[int, ...]) -> Links:
+def _links(sheet: Sheet, layout: TableLayout, columns: tuple[int, ...]) -> Links:
     ends, unused = columns[:2], set(range(layout.width)).difference(columns)
     body = read_body(sheet, layout, ends, unused, partial(_vetted, layout, columns))
     nodes = Coded.of(np.stack([body.texts.pop(at) for at in ends], axis=1).ravel())
@@ -153,7 +153,7 @@ def _links(sheet: Sheet, layout: Layout, columns: tuple[int, ...]) -> Links:
     return named_links(nodes, body.numbers[:, 0] if body.numeric else None)
 
 
-def _vetted(layout: Layout, columns: tuple[int, ...], rows: Iterable[Row]) -> Iterator[Row]:
+def _vetted(layout: TableLayout, columns: tuple[int, ...], rows: Iterable[Row]) -> Iterator[Row]:
     """The rows that are not comments, each with two ends and any weight."""
     (source, target, *weight), needed = columns, max(columns) + 1
     for line, row in rows:

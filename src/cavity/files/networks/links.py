@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from cavity.files.messages import counted, quoted
-from cavity.files.sizes import MOST_ON_AN_AXIS, check_bytes
+from cavity.files.sizes import MAX_ON_AN_AXIS, check_bytes
 from cavity.graphs.networks import Network, adjacency, is_simple
 from cavity.numerics import checks
 from cavity.numerics.types import Array
@@ -39,10 +39,9 @@ class Graph:
 
 
 def check_graph_size(nodes: int, links: float) -> None:
-    if nodes > MOST_ON_AN_AXIS:
+    if nodes > MAX_ON_AN_AXIS:
         raise ValueError(
-            f"The graph has {nodes:,} nodes, but the limit is {MOST_ON_AN_AXIS:,}. "
-            "Use a part of it."
+            f"The graph has {nodes:,} nodes, but the limit is {MAX_ON_AN_AXIS:,}. Use a part of it."
         )
     what = f"A graph of {nodes:,} nodes and {links:,.0f} links"
     check_bytes(_BYTES_FOR_A_NODE * nodes + _BYTES_FOR_A_LINK * links, what)

@@ -12,14 +12,14 @@ from cavity.files.messages import counted, quoted
 from cavity.files.sizes import check_bytes
 from cavity.files.tables.cells import Numerals, not_a_number
 from cavity.files.tables.coded import encoded
-from cavity.files.tables.layout import Layout
+from cavity.files.tables.layout import TableLayout
 from cavity.files.tables.plain import Block, PlainParser
 from cavity.files.tables.rows import Delimited, Row, Sheet
 from cavity.files.text import is_compressed, read_blocks
 from cavity.numerics.types import Array
 
 _BLOCK_CHARACTERS, _BLOCK_CELLS = 1 << 19, 1 << 17
-_MOST_BLOCKS_IN_A_CELL = 8
+_MAX_BLOCKS_IN_A_CELL = 8
 
 Vetting: TypeAlias = Callable[[Iterable[Row]], Iterable[Row]]
 
@@ -37,7 +37,7 @@ class Body:
 
 def read_body(
     sheet: Sheet,
-    layout: Layout,
+    layout: TableLayout,
     text: Collection[int],
     unused: Collection[int] = (),
     vet: Vetting | None = None,
@@ -72,7 +72,7 @@ def _text_blocks(sheet: Delimited, first_line: int) -> Iterator[str]:
             *skipped, lines = lines.split("\n", above)
             above -= len(skipped)
         if '"' in lines and lines.count('"') % 2:
-            for more in islice(blocks, _MOST_BLOCKS_IN_A_CELL):
+            for more in islice(blocks, _MAX_BLOCKS_IN_A_CELL):
                 lines += more
                 if more.count('"') % 2:
                     break
@@ -91,7 +91,11 @@ def _is_complete(block: Block, lines: str) -> bool:
 
 class _Parser:
     def __init__(
-        self, layout: Layout, text: Collection[int], unused: Collection[int], vet: Vetting | None
+        self,
+        layout: TableLayout,
+        text: Collection[int],
+        unused: Collection[int],
+        vet: Vetting | None,
     ) -> None:
         self.layout, self.text, self.unused, self.vet = layout, text, unused, vet
         self.numeric = sorted(set(range(layout.width)).difference(text, unused))

@@ -3,20 +3,20 @@
 import numpy as np
 
 from cavity.files.messages import listed, quoted
-from cavity.files.tables.layout import Layout
+from cavity.files.tables.layout import TableLayout
 from cavity.numerics.types import Array
 
-_LEAST_ROWS, _ROWS_TO_COMPARE = 8, 200
+_MIN_ROWS, _ROWS_TO_COMPARE = 8, 200
 # Fewer numbers than this count, rise or are whole too often by chance.
 _TELLING, _TELLING_ORDER = 5, 10
 
 
 def refuse_further_header(
-    layout: Layout, values: Array, numeric: list[int], names: Array | None
+    layout: TableLayout, values: Array, numeric: list[int], names: Array | None
 ) -> None:
     """Refuse a first row that is unlike the rest, and a row that repeats a header of numbers."""
     first, below = values[0], values[1:_ROWS_TO_COMPARE]
-    if len(first) > 1 and len(below) >= _LEAST_ROWS:
+    if len(first) > 1 and len(below) >= _MIN_ROWS:
         if layout.header is None and (_counts(first) or _towers(first, below)):
             line, cells = layout.body[0]
             raise ValueError(

@@ -9,7 +9,7 @@ from cavity.files.options import Options
 from cavity.files.tables.cells import Numerals, decimal_mark, is_id_heading
 from cavity.files.tables.rows import Delimited, Row, Sheet, filled_rows
 
-_LEAST_ROWS, _MOST_ROWS, _ENOUGH_CELLS = 14, 200, 5000
+_MIN_ROWS, _MAX_ROWS, _ENOUGH_CELLS = 14, 200, 5000
 # Ten values fall in strict order by chance once in 10! / 2 times.
 _ORDER_IS_NO_CHANCE = 10
 _COMMENTS = ("#", "!")
@@ -17,7 +17,7 @@ _YEARS = range(1800, 2200)
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """What the first rows of a table say about all of it."""
 
     width: int
@@ -51,7 +51,7 @@ class Layout:
         raise ValueError(f"There is no column {quoted(name)}. {has}.")
 
 
-def find_layout(sheet: Sheet, options: Options) -> Layout:
+def find_layout(sheet: Sheet, options: Options) -> TableLayout:
     rows = _first_rows(sheet)
     if not rows:
         raise ValueError("The file is empty. Export it again.")
@@ -78,7 +78,9 @@ def find_layout(sheet: Sheet, options: Options) -> Layout:
                     f"Line {line} was taken as the header. Give --no-header if it is data."
                 )
     if not has_header:
-        return Layout(width, None, [(line, _fitted(first, width)), *body], numerals, tuple(notes))
+        return TableLayout(
+            width, None, [(line, _fitted(first, width)), *body], numerals, tuple(notes)
+        )
     if not body:
         raise ValueError("There is a header, but no data below it. Export the table again.")
     if not is_short and (len(first) < width or _extent(first) > width):
@@ -86,7 +88,7 @@ def find_layout(sheet: Sheet, options: Options) -> Layout:
             f"line {line}: the header has {counted(len(first), 'cell')}, but the rows below it "
             f"have {width:,}. Give each column one name."
         )
-    return Layout(width, header, body, numerals, tuple(notes))
+    return TableLayout(width, header, body, numerals, tuple(notes))
 
 
 def _may_lack_corner(
@@ -105,9 +107,9 @@ def _first_rows(sheet: Sheet) -> list[Row]:
         rows.append(row)
         cells += len(row[1])
         data_rows += not row[1][0].startswith(_COMMENTS)
-        if data_rows >= _LEAST_ROWS and (cells > _ENOUGH_CELLS or data_rows >= _MOST_ROWS):
+        if data_rows >= _MIN_ROWS and (cells > _ENOUGH_CELLS or data_rows >= _MAX_ROWS):
             break
-        if len(rows) > _MOST_ROWS**2:
+        if len(rows) > _MAX_ROWS**2:
             break
     return rows
 
@@ -156,7 +158,7 @@ def _without_preamble(
 
 
 def _numeric_columns(body: list[Row], numerals: Numerals) -> list[int]:
-    columns = zip(*(cells for _, cells in body[:_LEAST_ROWS]), strict=True)
+    columns = zip(*(cells for _, cells in body[:_MIN_ROWS]), strict=True)
     return [at for at, cells in enumerate(columns) if any(map(numerals.is_number, cells))]
 
 

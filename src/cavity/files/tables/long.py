@@ -13,11 +13,11 @@ from cavity.files.sizes import check_size
 from cavity.files.tables.body import read_body
 from cavity.files.tables.cells import is_id_heading
 from cavity.files.tables.coded import Coded
-from cavity.files.tables.layout import Layout, is_whole
+from cavity.files.tables.layout import TableLayout, is_whole
 from cavity.files.tables.rows import Sheet
 from cavity.numerics.types import Array
 
-MOST_COLUMNS = 8
+MAX_COLUMNS = 8
 
 _TIME = re.compile(r".*(time|date).*|ts", re.IGNORECASE)
 _SAMPLE = re.compile(r"sample|cell|barcode|subject|patient|individual|user", re.IGNORECASE)
@@ -25,7 +25,7 @@ _VALUE = re.compile(r"(value|rating|count|score|expression|intensity|abundance)s
 # Below this share of entries, a list of them is smaller and faster than an array.
 _DENSE_SHARE = 0.25
 # Among fewer rows of small numbers, the pairs in two columns can be distinct by chance.
-_LEAST_NUMBERED_ENTRIES = 30
+_MIN_NUMBERED_ENTRIES = 30
 # Where this many repeated pairs are expected, none turns up about once in 400 tables.
 _TELLING_REPEATS = 6
 
@@ -35,7 +35,7 @@ def may_be_long(options: Options) -> bool:
     return options.long is not None or not said_wide
 
 
-def read_long(sheet: Sheet, layout: Layout, options: Options) -> Dataset | None:
+def read_long(sheet: Sheet, layout: TableLayout, options: Options) -> Dataset | None:
     """The matrix of a long table, or None if the table is not one."""
     if options.long is not None:
         sample, feature, value = map(layout.find, options.long)
@@ -43,7 +43,7 @@ def read_long(sheet: Sheet, layout: Layout, options: Options) -> Dataset | None:
             raise ValueError("--long takes three different columns: sample, feature and value.")
         candidates = [value]
     else:
-        if layout.width > MOST_COLUMNS or (guess := _guess_columns(layout)) is None:
+        if layout.width > MAX_COLUMNS or (guess := _guess_columns(layout)) is None:
             return None
         sample, feature, *candidates = guess
     unused = set(range(layout.width)) - {sample, feature, candidates[0]}
@@ -54,7 +54,7 @@ def read_long(sheet: Sheet, layout: Layout, options: Options) -> Dataset | None:
     return dataset and dataset.noting(*layout.notes)
 
 
-def _guess_columns(layout: Layout) -> list[int] | None:
+def _guess_columns(layout: TableLayout) -> list[int] | None:
     """The two columns that could be keys, then those that could be the value."""
     columns = list(range(int(layout.header is not None and not layout.heading(0)), layout.width))
     numerals = layout.numerals
@@ -97,7 +97,7 @@ def from_entries(
             for heading, key in zip(headings, keys, strict=False)
         )
         tolerated = len(cells) // (5 if are_labels else 100)
-        if not are_labels and len(cells) < _LEAST_NUMBERED_ENTRIES:
+        if not are_labels and len(cells) < _MIN_NUMBERED_ENTRIES:
             return None
         if min(shape) < 2 or 1.5 * max(shape) > len(cells) or len(repeats) > tolerated:
             return None

@@ -14,7 +14,7 @@ from cavity.files.options import Options
 from cavity.files.sizes import check_bytes
 from cavity.files.tables.cells import Numerals, is_id_heading
 from cavity.files.tables.coded import Coded
-from cavity.files.tables.long import MOST_COLUMNS, from_entries, may_be_long, value_columns
+from cavity.files.tables.long import MAX_COLUMNS, from_entries, may_be_long, value_columns
 
 
 def read_parquet(path: Path, options: Options) -> Dataset:
@@ -37,7 +37,7 @@ def _long(frame: Any, options: Options) -> Dataset | None:
     if options.long is not None:
         headings = list(options.long)
     else:
-        if frame.shape[1] > MOST_COLUMNS or any(d.kind == "f" for d in frame.dtypes.iloc[:2]):
+        if frame.shape[1] > MAX_COLUMNS or any(d.kind == "f" for d in frame.dtypes.iloc[:2]):
             return None
         numeric = [name for name in frame.columns[2:] if frame[name].dtype.kind in "iuf"]
         headings = [*frame.columns[:2], *(numeric[at] for at in value_columns(numeric))]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cavity.files.tables.coded import WIDEST_CELL
-from cavity.files.tables.layout import Layout
+from cavity.files.tables.layout import TableLayout
 from cavity.numerics.types import Array
 
 # NumPy reads these as NaN, and in a column of text they can be changed back.
@@ -28,7 +28,7 @@ class Block:
 
 class PlainParser:
     def __init__(
-        self, layout: Layout, delimiter: str, text: Collection[int], unused: Collection[int]
+        self, layout: TableLayout, delimiter: str, text: Collection[int], unused: Collection[int]
     ) -> None:
         self.delimiter, self.width, self.text = delimiter, layout.width, text
         self.has_commas = layout.numerals.decimal == ","

@@ -5,7 +5,7 @@ from statistics import median
 
 from cavity.files.tables.cells import is_id_heading
 from cavity.files.tables.layout import (
-    Layout,
+    TableLayout,
     are_identifiers,
     is_counter,
     is_no_chance,
@@ -13,11 +13,11 @@ from cavity.files.tables.layout import (
     is_whole,
 )
 
-_LEAST_LINES, _TOWERING = 10, 20
+_MIN_LINES, _TOWERING = 10, 20
 
 
 def key_columns(
-    layout: Layout, apart: set[int], row_names: bool | None
+    layout: TableLayout, apart: set[int], row_names: bool | None
 ) -> tuple[list[int], list[str]]:
     """The leading columns that identify rows, although they may hold numbers."""
     first = next((at for at in range(layout.width) if any(layout.column(at))), 0)
@@ -50,15 +50,15 @@ def key_columns(
     return [], []
 
 
-def _towers(layout: Layout, cells: list[str], beside: list[str]) -> bool:
+def _towers(layout: TableLayout, cells: list[str], beside: list[str]) -> bool:
     """Whether numbers dwarf those beside them, in a table too wide for units to be the cause."""
-    if min(len(cells), layout.width) < _LEAST_LINES:
+    if min(len(cells), layout.width) < _MIN_LINES:
         return False
     sizes = [abs(layout.numerals.value(c) or 0) for c in beside if layout.numerals.is_number(c)]
     return median(map(float, cells)) > _TOWERING * max(sizes, default=inf)
 
 
-def name_column(layout: Layout, candidates: list[int]) -> int | None:
+def name_column(layout: TableLayout, candidates: list[int]) -> int | None:
     """PLINK's IID, or else the first column, unless it only counts and a later one has names.
 
     A later column whose cells repeat holds labels, not names.

@@ -13,7 +13,7 @@ from cavity.files.tables.cells import is_dressed_number, not_a_number
 from cavity.files.tables.coded import Coded
 from cavity.files.tables.exports import find_export
 from cavity.files.tables.headers import refuse_further_header
-from cavity.files.tables.layout import Layout
+from cavity.files.tables.layout import TableLayout
 from cavity.files.tables.row_names import key_columns, name_column
 from cavity.files.tables.rows import Sheet
 from cavity.numerics.types import Array
@@ -26,7 +26,7 @@ _UNASSIGNED_READS = re.compile(
 _ROWS_AT_THE_ENDS = 5
 
 
-def read_wide(sheet: Sheet, layout: Layout, options: Options) -> Dataset:
+def read_wide(sheet: Sheet, layout: TableLayout, options: Options) -> Dataset:
     apart = {layout.find(name) for name in options.apart}
     if export := find_export(layout.header):
         keys, notes = [export.names], list[str]()
@@ -85,7 +85,7 @@ def read_wide(sheet: Sheet, layout: Layout, options: Options) -> Dataset:
     return dataset.noting(*layout.notes, *notes)
 
 
-def _worded(layout: Layout, at: int) -> bool:
+def _worded(layout: TableLayout, at: int) -> bool:
     """Whether the first rows of a column hold words rather than numbers."""
     words = 0
     for _, cells in layout.body:
@@ -106,7 +106,7 @@ def _tallies(names: Array) -> list[int]:
     return [at for at in ends if _UNASSIGNED_READS.fullmatch(names[at])]
 
 
-def _refuse_numbers(layout: Layout, coded: Coded, at: int) -> None:
+def _refuse_numbers(layout: TableLayout, coded: Coded, at: int) -> None:
     """A column that mixes words and numbers is a feature with bad cells, and is not set aside."""
     numerals = layout.numerals
     if not any(map(numerals.is_number, coded.levels)):
@@ -116,7 +116,7 @@ def _refuse_numbers(layout: Layout, coded: Coded, at: int) -> None:
     raise ValueError(f"row {row:,}, {layout.describe(at)}: {not_a_number(coded.levels[code])}")
 
 
-def _without_margins(layout: Layout, body: Body) -> tuple[Array, list[int]]:
+def _without_margins(layout: TableLayout, body: Body) -> tuple[Array, list[int]]:
     """The numbers without the blank columns that spreadsheets leave beside a table."""
     blank = [
         index
@@ -130,7 +130,7 @@ def _without_margins(layout: Layout, body: Body) -> tuple[Array, list[int]]:
     return np.delete(body.numbers, blank, axis=1) if blank else body.numbers, numeric
 
 
-def _refuse_shifted_header(layout: Layout, names: int | None, numeric: list[int]) -> None:
+def _refuse_shifted_header(layout: TableLayout, names: int | None, numeric: list[int]) -> None:
     if layout.header and names == 0 and layout.heading(0) and not layout.heading(numeric[-1]):
         raise ValueError(
             f"The last column has no name, so the header may lie one cell too far left, with "

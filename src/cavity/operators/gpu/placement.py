@@ -5,14 +5,14 @@ import warnings
 import numpy as np
 import torch
 
-from cavity.operators.compressed import Compressed
 from cavity.operators.convert import as_matrix
+from cavity.operators.dense.walking import tasks
 from cavity.operators.genotypes import Packed
 from cavity.operators.gpu.matrix import DeviceMatrix
 from cavity.operators.gpu.stores import Store, Tensor, free_memory
 from cavity.operators.protocol import DataMatrix
 from cavity.operators.sources import BYTES, FLOATS, Source
-from cavity.operators.walking import tasks
+from cavity.operators.sparse.compressed import Compressed
 
 
 def from_tensor(tensor: Tensor) -> DataMatrix:

@@ -7,9 +7,9 @@ import torch
 
 from cavity.numerics.arrays import beside, is_on_host
 from cavity.numerics.types import Array
+from cavity.operators.dense.products import writable
 from cavity.operators.gpu.sources import store_of, tiles_of
 from cavity.operators.gpu.stores import Store, Tensor
-from cavity.operators.products import writable
 from cavity.operators.sources import Source
 from cavity.operators.views import Sided
 

@@ -8,8 +8,8 @@ import torch
 
 from cavity.numerics.arrays import on_host
 from cavity.numerics.types import Array
-from cavity.operators.adjusted import Adjusted
-from cavity.operators.compaction import MOST_OUTLIERS, dither
+from cavity.operators.dense.adjusted import Adjusted
+from cavity.operators.dense.compaction import MAX_OUTLIERS, dither
 from cavity.operators.gpu import scan_kernels
 from cavity.operators.gpu.sources import DeviceSource, store_of, tiles_of
 from cavity.operators.gpu.stores import PROGRAMS, Store, Tensor
@@ -121,7 +121,7 @@ def rounded(view: Adjusted, steps: tuple[Array, Array]) -> tuple[Store, Tensor] 
     nudges = whole.upload(dither(view.shape), torch.float32)
     for i, j, store, terms in _views(view.scaled(1 / steps[0], 1 / steps[1], None).unscored()):
         (n, p), count = store.shape, store.upload([0], torch.int64)
-        room = int(MOST_OUTLIERS * n * p) + p
+        room = int(MAX_OUTLIERS * n * p) + p
         found = count.new_empty(room), count.new_empty(room, dtype=torch.float64)
         target = entries[i, j], *copy.steps, nudges[i.start + j.start :]
         _launch(scan_kernels.round_to_bytes, store, terms, target, (count, room, *found))

@@ -7,7 +7,7 @@ import torch
 
 from cavity.numerics.arrays import on_host
 from cavity.numerics.types import Array
-from cavity.operators.adjusted import Adjusted
+from cavity.operators.dense.adjusted import Adjusted
 from cavity.operators.gpu.stores import Store, Tensor
 from cavity.operators.protocol import Index
 from cavity.operators.sources import FLOATS, Logarithms, Presence, Source

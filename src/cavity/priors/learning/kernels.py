@@ -11,7 +11,7 @@ from cavity.numerics.compiled import kernel
 from cavity.numerics.types import Array
 
 # No direction of a component's measured noise is believed to be quieter than this.
-_LEAST_NOISE = 0.02
+_MIN_NOISE = 0.02
 NEGLIGIBLE_SHARE = 1e-4
 """The posterior takes this much off every share, so that most rows need few components."""
 
@@ -183,7 +183,7 @@ def _whitener(noises: Array, mass: Array, k: int) -> Array:
     whitener = np.empty((k, k))
     for a in range(k):
         for b in range(k):
-            whitener[a, b] = vectors[b, a] / np.sqrt(max(values[a], _LEAST_NOISE))
+            whitener[a, b] = vectors[b, a] / np.sqrt(max(values[a], _MIN_NOISE))
     return whitener
 
 

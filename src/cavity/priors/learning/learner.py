@@ -9,14 +9,14 @@ from cavity.numerics import checks
 from cavity.numerics.arrays import beside, namespace, on_host, times
 from cavity.numerics.types import Array, Seed
 from cavity.priors.learning import search
-from cavity.priors.learning.noisy import NoisyMixture, Rows
+from cavity.priors.learning.noisy import NoisyMixture, NoisyRows
 from cavity.priors.mixture import Mixture
 
 # More rows than this add little to a mixture of a few dozen components, if the rare ones are kept.
 _ENOUGH_ROWS = 4000
 # A faint signal, as in the columns of a wide matrix, may take up to this many.
-_MOST_ROWS = 64_000
-_MOST_ROUNDS = 8
+_MAX_ROWS = 64_000
+_MAX_ROUNDS = 8
 # The mean spread that goes unseen, as a share of the least that would be seen.
 _UNSEEN = 0.35
 
@@ -42,10 +42,10 @@ def learn(rows: Any, noise: Any = 1.0, seed: Seed = 0) -> Mixture:
     return Mixture(prior.weights, prior.means[:, 0], prior.variances[:, 0, 0])
 
 
-def choose_rows(values: Array, lottery: Array) -> tuple[Array, Array]:
+def choose_rows(values: Array, uniforms: Array) -> tuple[Array, Array]:
     """All of a few rows, or a sample that keeps the unusual ones, and how many each stands for.
 
-    `lottery` has a uniform number for each row. Reusing it keeps the sample steady between steps.
+    `uniforms` has a uniform number for each row. Reusing it keeps the sample steady between steps.
     """
     n, k = values.shape
     if n <= _ENOUGH_ROWS:
@@ -59,29 +59,31 @@ def choose_rows(values: Array, lottery: Array) -> tuple[Array, Array]:
     # A heavy tail would spend the whole budget on rows that are certain to be kept anyway.
     oddness = np.minimum(oddness, np.partition(oddness, -100)[-100])
     # With these, the least variance beyond the noise is seen, and known to about a tenth.
-    needed = min((300 + 32 * k) / max(spreads[0] - 1, 1e-3) ** 2, _MOST_ROWS)
+    needed = min((300 + 32 * k) / max(spreads[0] - 1, 1e-3) ** 2, _MAX_ROWS)
     even = max(needed - 0.3 * _ENOUGH_ROWS, 0.7 * _ENOUGH_ROWS) / n
     chances = np.minimum(even + 0.3 * _ENOUGH_ROWS * oddness / oddness.sum(), 1)
-    kept = np.flatnonzero(lottery < chances)
+    kept = np.flatnonzero(uniforms < chances)
     counts = 1 / chances[kept]
     return kept, counts / counts.mean()
 
 
-def gather(values: Array, precisions: Array, counts: Array, noises: Array | None = None) -> Rows:
+def gather(
+    values: Array, precisions: Array, counts: Array, noises: Array | None = None
+) -> NoisyRows:
     """Rows in the layout of the kernels. `noises` is n × k × k."""
     k = values.shape[1]
     shapes = np.zeros((0, k * k)) if noises is None else noises.reshape(-1, k * k)
     parts = values.T, precisions, counts, shapes.T
-    return Rows(*(np.array(part, float, order="C") for part in parts))
+    return NoisyRows(*(np.array(part, float, order="C") for part in parts))
 
 
-def fit(rows: Rows, start: NoisyMixture | None = None, grow: bool = True) -> NoisyMixture:
+def fit(rows: NoisyRows, start: NoisyMixture | None = None, grow: bool = True) -> NoisyMixture:
     """The mixture for these rows, from nothing or from one for similar rows."""
     trial = search.single(rows) if start is None else search.refine(rows, start, 8)
-    return (search.grow(rows, trial, _MOST_ROUNDS) if grow else trial).mixture
+    return (search.grow(rows, trial, _MAX_ROUNDS) if grow else trial).mixture
 
 
-def hedged(mixture: NoisyMixture, precision: float) -> NoisyMixture:
+def widened(mixture: NoisyMixture, precision: float) -> NoisyMixture:
     """The mixture widened by what its rows could not settle, for use as a prior.
 
     A component's mean is known only to its noise over its size, and a spread below the square root

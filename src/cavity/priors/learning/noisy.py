@@ -15,7 +15,7 @@ from cavity.priors.mixture import Mixture
 _HOST_CHUNK, _DEVICE_CHUNK = 1024, 32_768
 
 
-class Rows(NamedTuple):
+class NoisyRows(NamedTuple):
     """Noisy rows to learn from. The rows lie along the last axis of every array."""
 
     values: Array
@@ -25,8 +25,8 @@ class Rows(NamedTuple):
     noises: Array
     """Each row's own estimate of its noise covariance, flattened; no columns for the identity."""
 
-    def take(self, which: Array) -> "Rows":
-        return Rows(*(array.take(which, axis=-1) if array.size else array for array in self))
+    def take(self, which: Array) -> "NoisyRows":
+        return NoisyRows(*(array.take(which, axis=-1) if array.size else array for array in self))
 
 
 class Estimate(NamedTuple):

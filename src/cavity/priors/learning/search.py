@@ -9,14 +9,14 @@ import numpy as np
 from cavity.numerics.threads import parallel_map
 from cavity.numerics.types import Array
 from cavity.priors.learning import kernels
-from cavity.priors.learning.noisy import NoisyMixture, Rows
+from cavity.priors.learning.noisy import NoisyMixture, NoisyRows
 
-_MOST_COMPONENTS = 40
+_MAX_COMPONENTS = 40
 _FEW_COMPONENTS = 4
 # A cut that gains this much log-likelihood a row is taken without trying the others.
 _DECISIVE = 0.1
-_SMALLEST_COMPONENT = 1.5
-_SMALLEST_TO_SPLIT = 12
+_MIN_COMPONENT = 1.5
+_MIN_TO_SPLIT = 12
 # Log-likelihood for each coordinate of a mean. A sweep that gains less hardly moves the posterior.
 _SETTLED = 0.1
 
@@ -32,17 +32,17 @@ class Split(NamedTuple):
     gain: float
 
 
-def single(rows: Rows) -> Trial:
+def single(rows: NoisyRows) -> Trial:
     """The best one Gaussian."""
     return _sweep(rows, np.ones((1, len(rows.counts))), np.ones(1))
 
 
-def refine(rows: Rows, mixture: NoisyMixture, sweeps: int) -> Trial:
+def refine(rows: NoisyRows, mixture: NoisyMixture, sweeps: int) -> Trial:
     """Improve a mixture that was learnt from similar rows."""
     return _polish(rows, _scored(rows, mixture), sweeps)
 
 
-def grow(rows: Rows, trial: Trial, rounds: int) -> Trial:
+def grow(rows: NoisyRows, trial: Trial, rounds: int) -> Trial:
     """Split components for up to `rounds` rounds, each of which may double their number."""
     tried = np.zeros(len(trial.shares), bool)
     for _ in range(rounds):
@@ -50,7 +50,7 @@ def grow(rows: Rows, trial: Trial, rounds: int) -> Trial:
         splits = dict(
             zip(untried, parallel_map(partial(_split, rows, trial), untried), strict=True)
         )
-        ranked = sorted(splits, key=lambda c: -splits[c].gain)[: _MOST_COMPONENTS - len(tried)]
+        ranked = sorted(splits, key=lambda c: -splits[c].gain)[: _MAX_COMPONENTS - len(tried)]
         chosen = {c: splits[c] for c in ranked if splits[c].gain > 0}
         if chosen:
             grown = _with_splits(rows, trial, chosen, 10)
@@ -70,7 +70,7 @@ def grow(rows: Rows, trial: Trial, rounds: int) -> Trial:
     return trial
 
 
-def _with_splits(rows: Rows, trial: Trial, splits: dict[int, Split], sweeps: int) -> Trial:
+def _with_splits(rows: NoisyRows, trial: Trial, splits: dict[int, Split], sweeps: int) -> Trial:
     pieces = [
         share * splits[c].halves.assign(rows.values, rows.precisions)[0] if c in splits else [share]
         for c, share in enumerate(trial.shares)
@@ -79,20 +79,20 @@ def _with_splits(rows: Rows, trial: Trial, splits: dict[int, Split], sweeps: int
     return _polish(rows, _sweep(rows, np.vstack(pieces), typical), sweeps)
 
 
-def _scored(rows: Rows, mixture: NoisyMixture) -> Trial:
+def _scored(rows: NoisyRows, mixture: NoisyMixture) -> Trial:
     shares, densities = mixture.assign(rows.values, rows.precisions)
     return Trial(mixture, shares, float(rows.counts @ densities))
 
 
-def _sweep(rows: Rows, shares: Array, typical: Array) -> Trial:
+def _sweep(rows: NoisyRows, shares: Array, typical: Array) -> Trial:
     return _scored(rows, NoisyMixture(*kernels.estimate(*rows, shares, typical)))
 
 
-def _polish(rows: Rows, trial: Trial, sweeps: int) -> Trial:
+def _polish(rows: NoisyRows, trial: Trial, sweeps: int) -> Trial:
     for _ in range(sweeps):
         shares, spreads = trial.shares, trial.mixture.spreads
         typical = spreads.sum(axis=1) / spreads.shape[1]
-        kept = shares @ rows.counts >= _SMALLEST_COMPONENT
+        kept = shares @ rows.counts >= _MIN_COMPONENT
         if 0 < np.count_nonzero(kept) < len(kept):
             shares, typical = shares[kept], typical[kept]
         before, trial = trial.likelihood, _sweep(rows, shares, typical)
@@ -113,10 +113,10 @@ def _gain(larger: Trial, smaller: Trial, evidence: float, n: int) -> float:
     return (larger.likelihood - smaller.likelihood) * evidence - price
 
 
-def _split(rows: Rows, trial: Trial, c: int) -> Split:
+def _split(rows: NoisyRows, trial: Trial, c: int) -> Split:
     """The best two components in place of component c, judged on its own rows."""
     parent, share = trial.mixture.select(np.array([c])), trial.shares[c]
-    if share.sum() < _SMALLEST_TO_SPLIT or not parent.spreads.any():
+    if share.sum() < _MIN_TO_SPLIT or not parent.spreads.any():
         return Split(parent, -np.inf)
     held = np.flatnonzero(share > 1e-3)
     local = rows.take(held)
@@ -140,7 +140,7 @@ def _split(rows: Rows, trial: Trial, c: int) -> Split:
     return Split(best.mixture, gain(best))
 
 
-def _cuts(rows: Rows, whole: NoisyMixture) -> Iterator[Array]:
+def _cuts(rows: NoisyRows, whole: NoisyMixture) -> Iterator[Array]:
     """Ways to cut a cloud in two, one for each way in which it may fail to be Gaussian."""
     z = np.dot(whole.frames[0], rows.values - whole.means[0, :, None])
     z /= np.sqrt(whole.spreads[0, :, None] + 1 / rows.precisions)

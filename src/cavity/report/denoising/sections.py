@@ -10,14 +10,14 @@ from cavity.denoising.pca import PCA_GENES
 from cavity.denoising.samples import flags
 from cavity.files.dataset import Dataset
 from cavity.files.messages import counted, listed
-from cavity.report.charts import Scale, Series, chart
+from cavity.report.charts import ChartSeries, Scale, chart
 from cavity.report.colours import BLUE, GREY, ORANGE, RED
 from cavity.report.denoising.verdict import broad, pca_errors, percent, remarks, size, verdict
 from cavity.report.html import Content, bullets, table, tag
 from cavity.report.page import beside, page, section
 from cavity.report.scatter import Labels, scatter
 
-_MOST_PLOTTED, _MOST_CARDS, _FEATURES_ON_A_CARD = 12, 8, 8
+_MAX_PLOTTED, _MAX_CARDS, _FEATURES_ON_A_CARD = 12, 8, 8
 _MAX_OUTLIERS = 20
 _GROWTH = (2, 8)
 # The widest gap between two quantiles of Gaussian noise that still looks like a straight line.
@@ -73,15 +73,15 @@ def _peer(fit: Fit) -> str:
     """Which PCA the page compares with."""
     if fit.symmetric:
         return "PCA here means the leading eigenvectors of the matrix."
-    entries = "logarithms of normalised counts" if fit.model.depth else "values"
-    if fit.model.depth and np.count_nonzero(fit.scale) > PCA_GENES:
+    entries = "logarithms of normalised counts" if fit.calibration.depth else "values"
+    if fit.calibration.depth and np.count_nonzero(fit.scale) > PCA_GENES:
         entries += f", of the {PCA_GENES:,} most often seen genes"
     gaps = ", and their means in place of missing entries" if fit.diagnostics.missing_share else ""
     return f"PCA here takes the same {entries}, with standardised columns{gaps}."
 
 
 def _scores(fit: Fit, labels: Labels | None) -> Content:
-    k = min(fit.rank, _MOST_PLOTTED)
+    k = min(fit.rank, _MAX_PLOTTED)
     ours = {"With the prior": fit.scores[:, :k], "Without the prior": fit.field_scores[:, :k]}
     panels = {"Cavity": ours, "PCA": {"PCA": fit.pca_scores[:, :k]}}
     names = names_or_numbers(fit.sample_names, len(fit.scores))
@@ -143,10 +143,12 @@ def _spectrum(fit: Fit) -> Content:
         return section("Spectrum", tag("p", "The data do not vary, so there is no spectrum."))
     above, last = values > found.threshold, int(order[-1]) + 1
     series = [
-        Series("noise edge", np.array([0, last]), np.ones(2), RED, "dashes"),
-        Series("threshold", np.array([0, last]), np.full(2, found.threshold), ORANGE, "dashes"),
-        Series("above", order[above], values[above], BLUE),
-        Series("below", order[~above], values[~above], GREY),
+        ChartSeries("noise edge", np.array([0, last]), np.ones(2), RED, "dashes"),
+        ChartSeries(
+            "threshold", np.array([0, last]), np.full(2, found.threshold), ORANGE, "dashes"
+        ),
+        ChartSeries("above", order[above], values[above], BLUE),
+        ChartSeries("below", order[~above], values[~above], GREY),
     ]
     picture = chart(
         "The leading singular values against the noise edge",
@@ -170,7 +172,7 @@ def _spectrum(fit: Fit) -> Content:
 def _features(fit: Fit) -> Content:
     names = names_or_numbers(fit.feature_names, len(fit.loadings))
     cards = []
-    for at in np.flatnonzero(fit.detected)[:_MOST_CARDS]:
+    for at in np.flatnonzero(fit.detected)[:_MAX_CARDS]:
         loadings = fit.loadings[:, at]
         top = np.argsort(-abs(loadings), kind="stable")[:_FEATURES_ON_A_CARD]
         rows = [(names[each][:80], f"{loadings[each]:+.3f}") for each in top]
@@ -194,7 +196,9 @@ def _forecast(fit: Fit) -> Content:
         sizes = [(n * times**grows_n, p * times**grows_p) for times in _GROWTH]
         errors = [float(fit.forecast(*shape)[chosen].mean()) for shape in sizes]
         series.append(
-            Series(name, np.array([1, *_GROWTH]), 100 * np.array([now, *errors]), colour, "joined")
+            ChartSeries(
+                name, np.array([1, *_GROWTH]), 100 * np.array([now, *errors]), colour, "joined"
+            )
         )
         rows += [
             (name.capitalize(), f"{shape[0]:,}", f"{shape[1]:,}", percent(error))
@@ -224,8 +228,8 @@ def _model_check(fit: Fit) -> Content:
     picture = chart(
         "Quantiles of the residuals against those of Gaussian noise",
         [
-            Series("Gaussian noise", normal[[0, -1]], normal[[0, -1]], RED, "dashes"),
-            Series("residuals", normal, quantiles, BLUE),
+            ChartSeries("Gaussian noise", normal[[0, -1]], normal[[0, -1]], RED, "dashes"),
+            ChartSeries("residuals", normal, quantiles, BLUE),
         ],
         Scale("Quantile of Gaussian noise"),
         Scale("Quantile of the scaled residuals"),
@@ -272,15 +276,15 @@ def _data(fit: Fit, dataset: Dataset) -> Content:
         f"The data have {size(dataset)}.",
         missing if found.missing_share else "No entry is missing.",
     ]
-    if fit.model.depth is not None:
+    if fit.calibration.depth is not None:
         facts.append(
             f"The entries were taken as raw counts. Each sample was scaled to a total of "
-            f"{fit.model.depth.target:,.0f}, and the fit is to log(1 + count)."
+            f"{fit.calibration.depth.target:,.0f}, and the fit is to log(1 + count)."
         )
     if fit.symmetric:
         facts.append(
             "The matrix is symmetric, so its rows and columns share one set of components."
         )
-    if fit.model.covariates:
-        facts.append(f"Effects that were removed: {listed(fit.model.covariates)}.")
+    if fit.calibration.covariates:
+        facts.append(f"Effects that were removed: {listed(fit.calibration.covariates)}.")
     return section("What was dropped, missing or unusual", bullets([*facts, *fit.notes]))

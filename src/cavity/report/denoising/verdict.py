@@ -113,7 +113,7 @@ def summary(fit: Fit, dataset: Dataset, asked: int | None = None) -> dict[str, A
             for spot in fit.local
         ],
         "symmetric": fit.symmetric,
-        "covariates": fit.model.covariates,
+        "covariates": fit.calibration.covariates,
         "missing_share": found.missing_share,
         "constant_features": features[found.constant_columns],
         "rare_features": features[found.rare_columns],
@@ -121,7 +121,7 @@ def summary(fit: Fit, dataset: Dataset, asked: int | None = None) -> dict[str, A
         "outliers": samples[fit.outliers],
         "empty_samples": samples[found.empty_rows],
         "repeated_samples": samples[found.repeated_rows],
-        "counts": fit.model.depth is not None,
+        "counts": fit.calibration.depth is not None,
         "edge_rule": found.edge_rule,
         "spectrum": found.spectrum if has_edge else None,
         "threshold": found.threshold if has_edge else None,

@@ -11,7 +11,7 @@ from cavity.numerics.adaptive import integrate
 from cavity.numerics.quadrature import mixture_breaks, normal_density
 from cavity.numerics.types import Array
 from cavity.priors.mixture import Mixture
-from cavity.theory.evolution.plan import Plan
+from cavity.theory.evolution.plan import AmpPlan
 from cavity.theory.evolution.records import Moments
 from cavity.theory.evolution.starts import Spectral, update_order
 
@@ -42,7 +42,7 @@ class _Curve:
 class Curves:
     """The estimates of every step as functions of their fields."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: AmpPlan) -> None:
         self._plan = plan
         self._latest: dict[int, _Curve] = {}
         # For each axis and step, the estimate that made its field.

@@ -35,7 +35,7 @@ class Normals:
         return np.asarray(column / column.std())
 
 
-class Noise:
+class FieldNoise:
     """Gaussian vectors whose covariances are the mean products of the inputs that ask for them."""
 
     def __init__(self, size: int, normals: Normals) -> None:

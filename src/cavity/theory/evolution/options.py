@@ -11,7 +11,7 @@ from cavity.numerics import checks
 from cavity.numerics.types import Seed
 from cavity.priors.mixture import Mixture
 
-_MOST_STEPS = 100_000
+_MAX_STEPS = 100_000
 _STANDARD_ERRORS = 4
 
 RUN = ("start", "signal", "seed", "tolerance", "progress")
@@ -19,7 +19,7 @@ PREDICTION = ("start", "signal", "seed", "particles")
 
 
 @dataclass(frozen=True, eq=False)
-class Options:
+class AmpOptions:
     """None leaves the choice to the algorithm."""
 
     steps: int | None = None
@@ -40,7 +40,7 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.steps is not None:
-            steps = checks.whole_number("steps", self.steps, 0, _MOST_STEPS)
+            steps = checks.whole_number("steps", self.steps, 0, _MAX_STEPS)
             object.__setattr__(self, "steps", steps)
         if self.method is not None and str(self.method) not in ("gamp", "vamp"):
             raise ValueError(f'method is {self.method!r}, but must be "gamp" or "vamp".')
@@ -49,7 +49,7 @@ class Options:
                 f"progress is {self.progress!r}, but must be a function of (stage, done, most)."
             )
 
-    def for_size(self, n: int) -> "Options":
+    def for_size(self, n: int) -> "AmpOptions":
         """For a run on n entries. Unless it must follow a path, it need not trust to chance."""
         if self.steps is not None:
             return self
@@ -61,7 +61,7 @@ class Options:
         return bool(np.sum(prior.mean**2) <= self.faint_mean**2 * power)
 
     @staticmethod
-    def of(who: str, steps: int | None, given: Mapping[str, Any], *names: str) -> "Options":
+    def of(who: str, steps: int | None, given: Mapping[str, Any], *names: str) -> "AmpOptions":
         """The `given` options, of which `who` takes those in `names`."""
         for name, value in given.items():
             idle = value is None or (name == "damping" and np.array_equal(value, 0))
@@ -69,4 +69,4 @@ class Options:
                 raise ValueError(
                     f"{name} is not an option of {who}, which takes {', '.join(sorted(names))}."
                 )
-        return Options(steps, **{name: given[name] for name in names if name in given})
+        return AmpOptions(steps, **{name: given[name] for name in names if name in given})

@@ -4,11 +4,11 @@ import numpy as np
 
 from cavity.denoisers.trajectory import Trajectory
 from cavity.numerics.types import Array
-from cavity.theory.evolution.plan import Plan
+from cavity.theory.evolution.plan import AmpPlan
 from cavity.theory.evolution.starts import Given, per_row
 
 
-def sees_order(plan: Plan, axis: int, signal: Array) -> bool:
+def sees_order(plan: AmpPlan, axis: int, signal: Array) -> bool:
     """Whether shuffling the rows of a field changes more than the order of its estimate."""
     if plan.is_calibrated or plan.layout.is_vector:
         return False
@@ -33,7 +33,7 @@ def sees_order(plan: Plan, axis: int, signal: Array) -> bool:
     return not np.allclose(straight, shuffled, rtol=1e-6, atol=1e-6 * np.abs(straight).max())
 
 
-def keeps_order(plan: Plan) -> bool:
+def keeps_order(plan: AmpPlan) -> bool:
     """Whether state evolution must take the given signal as it stands, row for row."""
     return all(signal is not None for signal in plan.signals) and any(
         sees_order(plan, axis, signal)

@@ -7,7 +7,7 @@ import numpy as np
 
 from cavity.denoisers.trajectory import Trajectory
 from cavity.numerics.types import Array
-from cavity.theory.evolution.plan import Plan
+from cavity.theory.evolution.plan import AmpPlan
 from cavity.theory.evolution.population import populate, spectral_fields
 from cavity.theory.evolution.records import Moments
 from cavity.theory.evolution.starts import Spectral
@@ -16,7 +16,7 @@ from cavity.theory.evolution.starts import Spectral
 class Particles:
     """The denoisers at work on fields that are drawn from their limiting law."""
 
-    def __init__(self, plan: Plan, size: int | None, rng: np.random.Generator) -> None:
+    def __init__(self, plan: AmpPlan, size: int | None, rng: np.random.Generator) -> None:
         self._plan = plan
         self._populations = populate(plan, size, rng)
         start = self._populations[0].start

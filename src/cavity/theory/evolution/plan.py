@@ -13,13 +13,13 @@ from cavity.denoisers.state import as_denoiser
 from cavity.models.layout import Layout
 from cavity.numerics import checks
 from cavity.numerics.types import Array
-from cavity.theory.evolution.options import Options
+from cavity.theory.evolution.options import AmpOptions
 from cavity.theory.evolution.records import Moments
 from cavity.theory.evolution.starts import Given, Spectral, choose_start, update_order, why_stuck
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class AmpPlan:
     """Each tuple has an entry for each axis."""
 
     layout: Layout
@@ -29,9 +29,9 @@ class Plan:
     signals: tuple[Array | None, ...]
 
     @staticmethod
-    def of(layout: Layout, options: Options) -> "Plan":
+    def of(layout: Layout, options: AmpOptions) -> "AmpPlan":
         chosen = layout.split("denoiser", options.denoiser, shared=True)
-        plan = Plan(
+        plan = AmpPlan(
             layout,
             tuple(Bayes() if one is None else as_denoiser(one) for one in chosen),
             choose_start(options.start, layout, all(map(options.is_faint, layout.priors))),

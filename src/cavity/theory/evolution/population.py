@@ -9,26 +9,26 @@ import numpy as np
 from cavity.numerics import checks
 from cavity.numerics.types import Array
 from cavity.priors.mixture import Mixture, matrix_root
-from cavity.theory.evolution.noise import Noise, Normals
+from cavity.theory.evolution.noise import FieldNoise, Normals
 from cavity.theory.evolution.order import keeps_order
-from cavity.theory.evolution.plan import Plan
+from cavity.theory.evolution.plan import AmpPlan
 from cavity.theory.evolution.starts import Given, Spectral, per_row, require_signal
 
 
 @dataclass(frozen=True, eq=False)
-class Population:
+class Particles:
     """The particles of one axis."""
 
     signal: Array
     side: Any
     normals: Normals
-    noise: Noise
+    noise: FieldNoise
     """Of this axis's fields."""
     start: Array | None
     """The first estimate, where one is given."""
 
 
-def populate(plan: Plan, size: int | None, rng: np.random.Generator) -> list[Population]:
+def populate(plan: AmpPlan, size: int | None, rng: np.random.Generator) -> list[Particles]:
     if plan.has_arrays:
         require_signal(plan.signals)
     if keeps_order(plan):
@@ -51,7 +51,7 @@ def populate(plan: Plan, size: int | None, rng: np.random.Generator) -> list[Pop
     return populations
 
 
-def _enough(plan: Plan) -> int:
+def _enough(plan: AmpPlan) -> int:
     """More for a sparse prior, and for the user's own draws, which are not spread evenly."""
     least = 2**18 if plan.has_side or plan.start_rows is not None else 2**17
     for prior in plan.layout.priors:
@@ -64,13 +64,13 @@ def _enough(plan: Plan) -> int:
 
 
 def _population(
-    plan: Plan,
+    plan: AmpPlan,
     axis: int,
     signal: Array,
     normals: Normals,
     rng: np.random.Generator,
     chosen: Array | None = None,
-) -> Population:
+) -> Particles:
     """The rows of `signal`, or the `chosen` ones, each with its start and its side information."""
     size, start = len(signal), plan.start
     side = per_row("side", plan.sides[axis], size, signal, rng)
@@ -78,7 +78,7 @@ def _population(
     if chosen is not None:
         signal, size = signal[chosen], len(chosen)
         side, first = (None if rows is None else rows[chosen] for rows in (side, first))
-    return Population(signal.reshape(size, -1), side, normals, Noise(size, normals), first)
+    return Particles(signal.reshape(size, -1), side, normals, FieldNoise(size, normals), first)
 
 
 def _even_sample(prior: Mixture, normals: Normals) -> Array:
@@ -92,7 +92,7 @@ def _even_sample(prior: Mixture, normals: Normals) -> Array:
     return np.asarray(values + np.einsum("na,nab->nb", noise, matrix_root(prior.variances)[labels]))
 
 
-def spectral_fields(plan: Plan, populations: list[Population]) -> list[Array]:
+def spectral_fields(plan: AmpPlan, populations: list[Particles]) -> list[Array]:
     """The fields of a spectral start, with the linear estimates entered as the first inputs."""
     start, layout = plan.start, plan.layout
     assert isinstance(start, Spectral)

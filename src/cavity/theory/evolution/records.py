@@ -9,7 +9,7 @@ import numpy as np
 
 from cavity.numerics.status import Status
 from cavity.numerics.types import Array
-from cavity.theory.brevity import brief
+from cavity.theory.formatting import brief
 
 LARGEST = 1e30
 """An iterate beyond this has diverged."""

@@ -25,10 +25,10 @@ from cavity.theory.evolution.following import (
     conclude,
     follow,
 )
-from cavity.theory.evolution.options import PREDICTION, Options
+from cavity.theory.evolution.options import PREDICTION, AmpOptions
 from cavity.theory.evolution.order import keeps_order
 from cavity.theory.evolution.particles import Particles
-from cavity.theory.evolution.plan import Plan
+from cavity.theory.evolution.plan import AmpPlan
 from cavity.theory.evolution.population import populate
 from cavity.theory.evolution.records import Moments, Prediction, best_multiple
 from cavity.theory.evolution.starts import Given, Spectral
@@ -38,8 +38,8 @@ from cavity.theory.limits import limits
 def predict_spiked(
     model: SpikedWigner | SpikedRectangular, steps: int | None = None, **given: Any
 ) -> Prediction:
-    options = Options.of("state evolution", steps, given, *PREDICTION, "denoiser", "side")
-    plan, rng = Plan.of(Layout.of(model), options), checks.generator(options.seed)
+    options = AmpOptions.of("state evolution", steps, given, *PREDICTION, "denoiser", "side")
+    plan, rng = AmpPlan.of(Layout.of(model), options), checks.generator(options.seed)
     if plan.is_calibrated:
         plan, first = calibrated_start(plan, options.particles, rng)
     evolution = AnyEvolution(plan, options.particles, rng)
@@ -74,8 +74,8 @@ def _variances(path: Path, axis: int, width: int) -> Array:
 
 
 def calibrated_start(
-    plan: Plan, particles: int | None, rng: np.random.Generator
-) -> tuple[Plan, list[Moments]]:
+    plan: AmpPlan, particles: int | None, rng: np.random.Generator
+) -> tuple[AmpPlan, list[Moments]]:
     """The plan with a given start scaled to its best multiple, and the moments of step 0.
 
     That makes E UΘᵀ = E UUᵀ from the start, and changes no estimate of a calibrated denoiser.
@@ -97,7 +97,7 @@ def calibrated_start(
     return replace(plan, start=start.times(multiple)), first
 
 
-def project(plan: Plan, axis: int, step: int, mean: Array, variance: Array) -> Moments:
+def project(plan: AmpPlan, axis: int, step: int, mean: Array, variance: Array) -> Moments:
     """The moments that a calibrated denoiser makes of a field with this law."""
     layout = plan.layout
     gamma = math.sqrt(layout.snr) * mean
@@ -108,7 +108,7 @@ def project(plan: Plan, axis: int, step: int, mean: Array, variance: Array) -> M
 class AnyEvolution:
     """Quadrature for as long as the denoiser is a function of one number, and then particles."""
 
-    def __init__(self, plan: Plan, particles: int | None, rng: np.random.Generator) -> None:
+    def __init__(self, plan: AmpPlan, particles: int | None, rng: np.random.Generator) -> None:
         self._plan, self._particles, self._rng = plan, particles, rng
         self._method: Curves | Particles | None = None
 

@@ -11,7 +11,7 @@ from cavity.models.layout import Layout
 from cavity.numerics import checks
 from cavity.numerics.types import Array
 from cavity.priors.mixture import Mixture, matrix_root
-from cavity.theory.evolution.options import Options
+from cavity.theory.evolution.options import AmpOptions
 from cavity.theory.evolution.records import LARGEST
 
 
@@ -128,7 +128,7 @@ def per_row(
     return rows
 
 
-def is_spectral(options: Options, prior: Mixture) -> bool:
+def is_spectral(options: AmpOptions, prior: Mixture) -> bool:
     """The choice of start, for an algorithm that has only the two named ones."""
     if not isinstance(start := options.start, str | None):
         raise ValueError(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from cavity.numerics.types import Array
-from cavity.theory.evolution.ledger import Ledger, StructuredPlan
+from cavity.theory.evolution.memory import Ledger, StructuredPlan
 from cavity.theory.evolution.population import populate
 from cavity.theory.evolution.records import Moments
 

@@ -14,13 +14,13 @@ from cavity.numerics.status import Status
 from cavity.numerics.types import Array
 from cavity.priors.channel import scalar_channel
 from cavity.theory.evolution.following import SAMPLED, Patience, carried_to, conclude, follow
-from cavity.theory.evolution.options import Options
+from cavity.theory.evolution.options import AmpOptions
 from cavity.theory.evolution.records import Moments, Prediction
-from cavity.theory.glm.fixed_points import LEAST_ERROR, glm_limits, output_averages
+from cavity.theory.glm.fixed_points import MIN_ERROR, glm_limits, output_averages
 from cavity.theory.glm.nonseparable import signal_and_start, user_sweeps
 from cavity.theory.glm.plan import STUCK, UNIT, GlmPlan
+from cavity.theory.glm.singular_values import SingularLaw, marchenko_pastur
 from cavity.theory.glm.spectral import spectral_alignment
-from cavity.theory.singular_values import SingularLaw, marchenko_pastur
 
 _PATIENCE = Patience(1e-11, 1000)
 _SPECTRUM_SIZE = 10_000
@@ -36,7 +36,7 @@ class _Point(NamedTuple):
 
 
 def predict_glm(model: GLM, steps: int | None = None, **given: Any) -> Prediction:
-    options = Options.of("the state evolution of a GLM", steps, given, *_OPTIONS)
+    options = AmpOptions.of("the state evolution of a GLM", steps, given, *_OPTIONS)
     law, rng = _singular_law(model, options), checks.generator(options.seed)
     plan = GlmPlan.of(model, replace(options, method=options.method or ("vamp" if law else None)))
     if plan.denoiser is not None:
@@ -85,7 +85,7 @@ def _vamp_points(model: GLM, last: _Point, law: SingularLaw) -> Iterator[_Point]
     """The Gaussian stand-ins of prior and channel have the variances `width` and `noise`."""
     width, power = last.mse, law.row_power * model.prior.power
     spread = law.row_power * width
-    least = LEAST_ERROR * model.prior.variance
+    least = MIN_ERROR * model.prior.variance
     while True:
         yield last
         if model.is_symmetric and not last.overlap:
@@ -106,7 +106,7 @@ def _vamp_points(model: GLM, last: _Point, law: SingularLaw) -> Iterator[_Point]
         spread = noise * leverage / max(1 - leverage, 1e-14)
 
 
-def _singular_law(model: GLM, options: Options) -> SingularLaw | None:
+def _singular_law(model: GLM, options: AmpOptions) -> SingularLaw | None:
     """None stands for GAMP."""
     method, spectrum, condition_number = options.method, options.spectrum, options.condition_number
     if spectrum is None and condition_number is None:

@@ -20,14 +20,14 @@ from cavity.theory.glm.spectral import spectral_threshold
 from cavity.theory.limits import FixedPoint, Limits, best_of, limits_from
 from cavity.theory.thresholds import Thresholds, thresholds_from
 
-LEAST_ERROR = 1e-28
+MIN_ERROR = 1e-28
 """As a share of the prior's variance. Quadrature tells no smaller error from none."""
 _NUDGE = 1e-4
 
 
 def output_averages(model: GLM, overlap: float, error: float) -> tuple[float, float]:
     """Ĝ = E g² and E log Z, for an estimate with this overlap and mean squared error."""
-    return model.channel.averages(overlap, max(error, LEAST_ERROR * model.prior.variance))
+    return model.channel.averages(overlap, max(error, MIN_ERROR * model.prior.variance))
 
 
 def _sharpest(model: GLM) -> tuple[float, float]:
@@ -52,7 +52,7 @@ def _curve(model: GLM) -> Curve:
     @functools.lru_cache(maxsize=1024)
     def output(q: float, error: float) -> tuple[float, float, float]:
         """Ĝ, E log Z, and d log Ĝ / dq."""
-        error = max(error, LEAST_ERROR * prior.variance)
+        error = max(error, MIN_ERROR * prior.variance)
         nudge = _NUDGE * min(q, error)
         above, below = (channel.averages(q + d, error - d) for d in (nudge, -nudge))
         if not nudge:
@@ -96,7 +96,7 @@ def _grid(model: GLM) -> Array:
     grid = np.geomspace(first, last, math.ceil(6 * math.log10(last / first)))
     if not model.channel.is_noiseless:
         return grid
-    resolved = scalar_channel(prior, grid).mmse > 1e6 * LEAST_ERROR * prior.variance
+    resolved = scalar_channel(prior, grid).mmse > 1e6 * MIN_ERROR * prior.variance
     return np.asarray(grid[resolved])
 
 

@@ -13,13 +13,13 @@ import numpy as np
 from cavity.channels.glm.closed_forms import Linear
 from cavity.denoisers.trajectory import Trajectory
 from cavity.numerics.types import Array
-from cavity.theory.evolution.noise import Noise, Normals
+from cavity.theory.evolution.noise import FieldNoise, Normals
 from cavity.theory.evolution.records import Moments
 from cavity.theory.evolution.starts import require_signal
 from cavity.theory.glm.plan import UNIT, GlmPlan
 
 _ENTRIES = 2**17
-_MOST_DRAWS = 16
+_MAX_DRAWS = 16
 
 
 def signal_and_start(plan: GlmPlan, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -36,7 +36,7 @@ def signal_and_start(plan: GlmPlan, rng: np.random.Generator) -> tuple[Array, Ar
 def user_sweeps(plan: GlmPlan, rng: np.random.Generator) -> Iterator[Sequence[Moments]]:
     """The field is β + noise of variance (Δ + mse)/alpha."""
     truth, first = signal_and_start(plan, rng)
-    draws = min(math.ceil(_ENTRIES / len(truth)), _MOST_DRAWS)
+    draws = min(math.ceil(_ENTRIES / len(truth)), _MAX_DRAWS)
     paths = [_one_draw(plan, truth, first, own) for own in rng.spawn(draws)]
     yield [Moments.of(first, truth)]
     truths = np.tile(truth, (draws, 1))
@@ -55,7 +55,7 @@ def _one_draw(
     normals = Normals(len(truth), rng, spread_evenly=False)
     # The measurement noise is the same at every step, and the rest is as alike as the errors are.
     lasting = math.sqrt(model.channel.noise) * normals.draw()[:, None]
-    echo = Noise(len(truth), normals)
+    echo = FieldNoise(len(truth), normals)
     trajectory = Trajectory(plan.denoiser, model.prior, True, None, estimate)
     for step in itertools.count(1):
         variance = UNIT * (model.channel.noise + np.mean((estimate - truth) ** 2)) / model.alpha

@@ -9,7 +9,7 @@ from cavity.denoisers.calibrated import Bayes
 from cavity.denoisers.state import Denoiser, as_denoiser
 from cavity.models.glm import GLM, checked_vector
 from cavity.numerics.types import Array
-from cavity.theory.evolution.options import Options
+from cavity.theory.evolution.options import AmpOptions
 from cavity.theory.evolution.starts import Given, one_column, parse_start
 
 STUCK = (
@@ -32,7 +32,7 @@ class GlmPlan:
     """Whether the channel and the prior's mean say next to nothing of the sign of β."""
 
     @staticmethod
-    def of(model: GLM, options: Options) -> "GlmPlan":
+    def of(model: GLM, options: AmpOptions) -> "GlmPlan":
         own = None if isinstance(options.denoiser, Bayes | None) else as_denoiser(options.denoiser)
         if own and (not isinstance(model.channel, Linear) or options.method == "vamp"):
             raise ValueError(

@@ -1,0 +1,1 @@
+"""AMP for the spiked models, under each kind of noise."""

@@ -1,0 +1,168 @@
+"""The outlying eigenvectors, turned to face the prior."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from cavity.algorithms.krylov import Product, leading_eigenpairs
+from cavity.algorithms.spiked.scaled_matrix import ScaledMatrix
+from cavity.numerics.types import Array
+from cavity.priors.mixture import Mixture
+from cavity.theory.evolution.records import LARGEST
+from cavity.theory.evolution.starts import Spectral
+
+# What is left of the eigenvector's error moves an overlap by about the square of this.
+_RESIDUAL = 1e-3
+_ALL_ROWS, _SOME_ROWS, _FEW_ROWS = 2**18, 2**16, 2**12
+_FEW_COLUMNS = 6
+_ANGLES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
+
+Fit = Callable[[Array, int], float]
+
+
+def outliers(apply: Product, size: int, count: int, rng: np.random.Generator) -> Array:
+    """The leading eigenvectors, with entries of mean square 1."""
+
+    def checked(block: Array) -> Array:
+        if not (most := np.abs(image := apply(block)).max()) < LARGEST**2:
+            raise ValueError(
+                f"A product with the data reaches {most:g}, but their noise must have variance 1. "
+                "Check their scale, and that every entry is finite."
+            )
+        return image
+
+    pairs = leading_eigenpairs(checked, size, count, seed=rng, tolerance=_RESIDUAL)
+    return pairs.vectors * math.sqrt(size)
+
+
+def linear_estimates(
+    matrix: ScaledMatrix, start: Spectral, rng: np.random.Generator
+) -> list[Array]:
+    """For each axis, the best estimate that is linear in the outlying vectors."""
+    layout, count = matrix.layout, len(start.strengths)
+    if count == 0:
+        return [np.zeros((matrix.size(axis), len(layout.power(axis)))) for axis in layout.axes]
+    if count > min(matrix.operator.shape):
+        raise ValueError(
+            f"data has shape {matrix.operator.shape}, too small for {count} components. "
+            "Give a larger matrix."
+        )
+    vectors = _singular_vectors(matrix, count, rng)
+
+    def fit(turn: Array, rows: int) -> float:
+        total = 0.0
+        for axis, prior in enumerate(layout.priors):
+            source = layout.source(axis)
+            gamma = layout.snr * layout.shares[source] * start.overlap(source)
+            gain = math.sqrt(layout.snr) * turn @ start.mixing[axis] @ start.unshrink[axis]
+            h = np.dot(vectors[axis][:: -(-matrix.size(axis) // rows)], gain)
+            total += layout.shares[axis] * _log_likelihood(prior, h, gamma)
+        return total
+
+    turn = _best_turn(fit, start.strengths, min(matrix.operator.shape))
+    return [np.dot(vectors[axis], turn @ start.mixing[axis]) for axis in layout.axes]
+
+
+def facing(truths: list[Array | None], linear: list[Array]) -> list[Array | None]:
+    """The signal with the sign or rotation of the start, which the data may leave open."""
+    known = [(t, u) for t, u in zip(truths, linear, strict=True) if t is not None and u.any()]
+    if not known:
+        return truths
+    cross = np.sum([truth.T @ estimate for truth, estimate in known], axis=0)
+    # A direction without an outlier would get an arbitrary sign. It follows the others.
+    nudge = math.copysign(1e-9 * np.abs(cross).max(), cross.trace())
+    left, _, right = np.linalg.svd(cross + nudge * np.eye(len(cross)))
+    return [None if truth is None else np.dot(truth, left @ right) for truth in truths]
+
+
+def best_linear(prior: Mixture, vector: Array, overlaps: Array) -> Array:
+    """The multiple u of an eigenvector for which E uΘ = E u² = `overlaps`, by row or in all."""
+    # Rows that the outlier does not reach hold only the error of the eigenvector.
+    linear = np.where(overlaps > 0, vector, 0) * math.sqrt(overlaps.mean() / np.mean(vector**2))
+    error = np.maximum(prior.power - overlaps, 1e-12 * prior.power)
+    return likelier_sign(prior, linear / error, overlaps / (prior.power * error)) * linear
+
+
+def likelier_sign(prior: Mixture, h: Array, gamma: Array) -> int:
+    """Whether h or -h is the field of a scalar prior. It is 1 where the prior is symmetric."""
+    up, down = (prior.posterior(sign * h, gamma).log_partition.mean() for sign in (1, -1))
+    return -1 if down > up + 1e-12 * abs(up) else 1
+
+
+def _log_likelihood(prior: Mixture, h: Array, gamma: Array) -> float:
+    """The mean over rows of log Z(h; Γ)."""
+    return float(prior.posterior(h, gamma if prior.is_vector else gamma[0, 0]).log_partition.mean())
+
+
+def _singular_vectors(
+    matrix: ScaledMatrix, count: int, rng: np.random.Generator
+) -> Sequence[Array]:
+    if len(matrix.layout.axes) == 1:
+        return [outliers(lambda block: matrix.product(0, block), matrix.size(0), count, rng)]
+    short = int(matrix.size(1) < matrix.size(0))
+
+    def gram(block: Array) -> Array:
+        return matrix.product(short, matrix.product(1 - short, block))
+
+    near = outliers(gram, matrix.size(short), count, rng)
+    far = matrix.product(1 - short, near)
+    far /= np.maximum(np.sqrt(np.mean(far**2, axis=0)), np.finfo(float).tiny)
+    return (far, near) if short else (near, far)
+
+
+def _best_turn(fit: Fit, strengths: Array, size: int) -> Array:
+    """The signs, and the rotations among equal strengths, that the prior finds most likely."""
+    count = len(strengths)
+    tied = [
+        (i, j)
+        for i, j in itertools.combinations(range(count), 2)
+        if strengths[i] - strengths[j] < 10 * strengths[i] / math.sqrt(size)
+    ]
+    turn = _best_signs(fit, np.eye(count))
+    for _ in range(len(tied) if len(tied) <= 1 else 4):
+        for pair in tied:
+            turn = _best_rotation(fit, turn, pair)
+        turn = _best_signs(fit, turn)
+    return turn
+
+
+def _best_signs(fit: Fit, turn: Array) -> Array:
+    """Several signs may be wrong together while no one flip helps, so try all if they are few."""
+    count = len(turn)
+    exhaustive = count <= _FEW_COLUMNS
+    rows = _ALL_ROWS if count <= 2 else _SOME_ROWS
+    flips = [
+        np.where(np.isin(range(count), columns), -1.0, 1.0)
+        for size in range(1, (count if exhaustive else 2) + 1)
+        for columns in itertools.combinations(range(count), size)
+    ]
+    best = fit(turn, rows)
+    while True:
+        scores = [fit(turn * flip, rows) for flip in flips]
+        if not max(scores) > best + 1e-12 * abs(best):
+            return turn
+        turn, best = turn * flips[int(np.argmax(scores))], max(scores)
+        if exhaustive:
+            return turn
+
+
+def _best_rotation(fit: Fit, turn: Array, pair: tuple[int, int]) -> Array:
+    from scipy.optimize import minimize_scalar
+
+    def turned(angle: float, mirror: int) -> Array:
+        cos, sin = math.cos(angle), math.sin(angle)
+        result = turn.copy()
+        result[:, pair] = turn[:, pair] @ np.array([[cos, -mirror * sin], [sin, mirror * cos]])
+        return result
+
+    angle, mirror = max(
+        itertools.product(_ANGLES, (1, -1)), key=lambda move: fit(turned(*move), _FEW_ROWS)
+    )
+    found = minimize_scalar(
+        lambda near: -fit(turned(near, mirror), _SOME_ROWS),
+        bounds=(angle - _ANGLES[1], angle + _ANGLES[1]),
+        options={"xatol": 2e-3},
+    )
+    return turned(found.x, mirror)

@@ -1,1 +1,0 @@
-"""The jobs on real data, and their results."""

@@ -1,0 +1,68 @@
+"""What missing entries would pass for: a component, or noise that hides the components."""
+
+import numpy as np
+
+from cavity.algorithms import krylov
+from cavity.algorithms.loop import Schedule, iterate
+from cavity.denoising.table import Table, reciprocal
+from cavity.denoising.whitening import spectrum
+from cavity.numerics.types import Array
+from cavity.operators.protocol import LowRank
+from cavity.operators.views import PlusLowRank, Scaled
+
+_STEPS = 4
+_MAX_PASSES = 10
+# The variance that an error in the offsets may add to a standardised entry.
+_NEGLIGIBLE = 1e-6
+
+
+def pattern_share(table: Table, rng: np.random.Generator) -> float:
+    """The share of a signal's sum of squares that the gaps could turn into one false component.
+
+    It is the largest squared singular value, over np, of the mask less its row and column effects.
+    Gaps at random give 0: they only add noise.
+    """
+    if table.observed_share == 1:
+        return 0.0
+    expected = LowRank(-table.coverage[0][:, None], table.coverage[1][:, None]).scaled(*table.ones)
+    mask = PlusLowRank(Scaled(table.data.mask(), *table.ones), expected)
+    start = mask.hold(rng.standard_normal((min(mask.shape), 1)))
+    largest = krylov.grow(spectrum.gram(mask), start, lambda _: False, _STEPS, rng).values[0]
+    gaps = [
+        (table.counts[axis] * (1 - table.counts[axis] / table.sizes[1 - axis])).max()
+        for axis in (0, 1)
+    ]
+    by_chance = (np.sqrt(gaps[0]) + np.sqrt(gaps[1])) ** 2
+    return float(largest / (table.sizes[0] * table.sizes[1])) if largest > 1.2 * by_chance else 0.0
+
+
+def observed_offsets(table: Table) -> Array:
+    """Each column's regression on the design over its observed entries, by conjugate gradients.
+
+    With gaps taken as zeros, a share of each known effect would stay behind, and act as noise.
+    """
+    design, n = table.design, table.sizes[0]
+    pulls = table.data.rmatmat(design)
+
+    def dots(a: Array, b: Array) -> Array:
+        return np.asarray(np.einsum("ja,ja->j", a, b)[:, None])
+
+    def is_small(errors: Array) -> bool:
+        return bool(dots(errors, errors).mean() < _NEGLIGIBLE * n)
+
+    def step(state: tuple[Array, ...], _: float) -> tuple[tuple[Array, ...], None]:
+        offsets, rest, direction = state
+        unit = direction * reciprocal(np.sqrt(dots(direction, direction)))
+        view = table.data.residual(LowRank(design, unit * n**0.5), *table.ones, None)
+        image = (pulls - view.rmatmat(design)) / n**0.5
+        # A column with no entry in some batch says nothing about that batch's offset.
+        length = dots(unit, rest) / dots(unit, image).clip(1e-3)
+        after = rest - length * image
+        turn = dots(after, after) * reciprocal(dots(rest, rest))
+        return (offsets + length * unit, after, after + turn * direction), None
+
+    if is_small(pulls * (1 - table.counts[1] / n)[:, None]):
+        return pulls
+    start: tuple[Array, ...] = np.zeros_like(pulls), pulls, pulls
+    schedule = Schedule(_MAX_PASSES)
+    return iterate(step, start, lambda _: (), schedule, until=lambda s: is_small(s[1])).state[0]

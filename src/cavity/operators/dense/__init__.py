@@ -1,0 +1,1 @@
+"""Passes over a matrix in memory that stores every entry."""

@@ -1,0 +1,1 @@
+"""Matrices in parts: in several files, on disk or on a cluster."""

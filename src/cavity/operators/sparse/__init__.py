@@ -1,0 +1,1 @@
+"""Matrices that store only some entries."""

@@ -1,0 +1,139 @@
+"""The result of `regress`."""
+
+import math
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from cavity.files import saving
+from cavity.files.dataset import Dataset
+from cavity.files.matching import as_fitted
+from cavity.numerics import checks
+from cavity.numerics.types import Array
+from cavity.operators.protocol import Operator
+from cavity.regression.columns import as_features, covariate_values, standardized
+from cavity.regression.intervals import ErrorLaw
+from cavity.regression.stacking import class_probabilities
+
+
+@saving.savable
+@dataclass(frozen=True, repr=False, eq=False)
+class Regression:
+    """A model with the linear predictor `intercept + x @ coef + covariates @ covariate_coef`.
+
+    With more than two classes, the arrays of coefficients have a column for each.
+    """
+
+    coef: Array
+    """Posterior means, in the units of x and y."""
+    intercept: Any
+    coef_sd: Array
+    """Posterior standard deviations; NaN for a column that was not shrunk."""
+    inclusion: Array
+    """The probability that a coefficient is not zero; NaN where correlation makes it unreliable."""
+    covariate_coef: Array
+    family: str
+    classes: Array | None
+    """The labels in order. With two, the linear predictor is the log odds of the second."""
+    noise: float | None
+    """The variance of y about its mean, for the gaussian family."""
+    test_error: float
+    """Expected on new samples: the mean squared error, the log loss, or the Poisson deviance."""
+    null_error: float
+    """The same for the intercept alone."""
+    held_out: Array
+    """The linear predictor of each sample, as the other samples predict it."""
+    sparse_share: float
+    """The weight in the fit of the sparse prior and the LASSO. The Gaussian prior has the rest."""
+    density: float
+    """The expected share of shrunk coefficients that are not zero."""
+    method: str
+    status: str
+    notes: tuple[str, ...]
+    mean: Array
+    """Of each feature. It stands in for a missing entry."""
+    errors: ErrorLaw | None
+    feature_names: Array | None = None
+    alleles: Array | None = None
+    covariate_names: tuple[str, ...] = ()
+
+    @property
+    def test_r2(self) -> float:
+        """The share of `null_error` that the model is expected to remove on new samples."""
+        return 1 - self.test_error / self.null_error if self.null_error else 0.0
+
+    @property
+    def prior(self) -> str:
+        """ "sparse", "dense" or "between": the kind of prior that predicts best."""
+        effective = 1 - self.sparse_share * (1 - self.density)
+        return "sparse" if effective < 0.35 else "dense" if effective > 0.8 else "between"
+
+    def linear_predictor(self, x: Any, covariates: Any = None) -> Array:
+        """For new rows. Features are matched by name where both sides have names."""
+        return self._linear(*self._prepared(x), covariates)
+
+    def predict(self, x: Any, covariates: Any = None) -> Array:
+        """The mean response. For two classes, the probability of the second; for more, of each."""
+        return self.expected(self.linear_predictor(x, covariates))
+
+    def expected(self, linear_predictor: Array) -> Array:
+        """What `predict` makes of a linear predictor, such as `held_out`."""
+        if self.family == "binomial":
+            return class_probabilities(linear_predictor[:, None])[:, 1]
+        if self.family == "multinomial":
+            return class_probabilities(linear_predictor)
+        return np.exp(linear_predictor) if self.family == "poisson" else linear_predictor
+
+    def classify(self, x: Any, covariates: Any = None) -> Array:
+        """The most probable label of each row."""
+        if self.classes is None:
+            raise ValueError(f"A fit of the {self.family} family has no classes. Use predict.")
+        z = self.linear_predictor(x, covariates)
+        return np.asarray(self.classes[(z > 0).astype(int) if z.ndim == 1 else z.argmax(axis=1)])
+
+    def interval(self, x: Any, level: float = 0.9, covariates: Any = None) -> Array:
+        """n × 2: bounds that hold a new response with probability `level`."""
+        level = checks.probability("level", level, zero=False, one=False)
+        if self.errors is None:
+            raise ValueError("Classes have no intervals. predict gives their probabilities.")
+        centred, dataset = self._prepared(x)
+        centre = self.expected(self._linear(centred, dataset, covariates))
+        if self.family == "poisson":
+            return self.errors.count_interval(centre, level)
+        return np.asarray(
+            centre[:, None] + np.outer(self.errors.half_widths(centred, level), [-1, 1])
+        )
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fit to a file that `cavity.load` reads."""
+        saving.save(self, path)
+
+    def _prepared(self, x: Any) -> tuple[Operator, Dataset | None]:
+        """The new rows less the fitted means."""
+        source = as_features(x)
+        if isinstance(source, Dataset):
+            source = as_fitted(source, len(self.coef), self.feature_names, self.alleles)
+            source.matrix.summary()  # It refuses an infinite entry.
+        elif source.shape[1] != len(self.coef):
+            raise ValueError(
+                f"x has {source.shape[1]:,} features, but the fit has {len(self.coef):,}. "
+                "Give the same columns as when fitting, with samples as rows."
+            )
+        centred = standardized(source, self.mean, np.ones(len(self.mean)))
+        return centred, source if isinstance(source, Dataset) else None
+
+    def _linear(self, centred: Operator, dataset: Dataset | None, covariates: Any) -> Array:
+        coef = self.coef.reshape(len(self.coef), -1)
+        z = centred.matmat(coef) + (self.intercept + self.mean @ coef)
+        values, _ = covariate_values(covariates, dataset, len(z), self.covariate_names)
+        z += values @ self.covariate_coef.reshape(-1, z.shape[1])
+        return np.asarray(z if self.coef.ndim == 2 else z[:, 0])
+
+    def __repr__(self) -> str:
+        r2 = "unknown" if math.isnan(self.test_r2) else f"{self.test_r2:.3f}"
+        return (
+            f"Regression({self.family}, {len(self.held_out):,} samples, {len(self.coef):,} "
+            f"features, {self.prior} prior, test R² {r2})"
+        )

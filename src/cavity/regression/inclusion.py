@@ -1,0 +1,108 @@
+"""The probability that each coefficient is not zero, and where to withhold it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cavity.algorithms.glm.beliefs import Belief, PriorEvidence
+from cavity.algorithms.glm.vamp import VampState
+from cavity.numerics.types import Array
+from cavity.operators.protocol import Operator
+from cavity.priors.posterior import normalise
+from cavity.regression.candidates import Candidates
+from cavity.regression.confounding import confounded, suspects, unit_columns
+from cavity.regression.learning import (
+    PriorLearner,
+    centred_mixture,
+    component_terms,
+    log_likelihood,
+)
+
+# In nats, over a Gaussian prior. Beyond it the share of zeros is known well enough to plug in.
+_DECISIVE = 12.0
+# The correlation of two columns up to which their inclusion probabilities stay calibrated.
+_TRUSTED, _TRUSTED_IF_SAMPLED = 0.6, 0.95
+_FAR_FROM_SETTLED = 0.5
+
+
+@dataclass(frozen=True)
+class Inclusion:
+    probabilities: Array
+    """NaN where they are withheld."""
+    density: float = 0.0
+    """Their mean, before any is withheld."""
+    notes: tuple[str, ...] = ()
+
+
+def inclusion_of(
+    found: Candidates, design: Operator, coef: Array, is_outdone: bool, rng: np.random.Generator
+) -> Inclusion:
+    """`coef` is the final fit, which may have outdone the sparse one by far."""
+    belief, sampled = found.sparse.belief, found.sparse.inclusion
+    if belief is None:
+        return Inclusion(np.zeros_like(coef))
+    if _is_decisive(belief):
+        chances = plugged_in(belief) if sampled is None else sampled
+    else:
+        chances = _averaged(belief.evidence, belief.prior.power, sampled).reshape(coef.shape)
+    density = float(chances.mean())
+    if is_outdone or (isinstance(belief, VampState) and not belief.imbalance() < _FAR_FROM_SETTLED):
+        note = (
+            "Inclusion probabilities are withheld, because message passing found no good sparse "
+            "fit. Predictions rest on held-out errors, and are not affected."
+        )
+        return Inclusion(np.full_like(chances, np.nan), density, (note,))
+    limit = _TRUSTED if sampled is None else _TRUSTED_IF_SAMPLED
+    units = unit_columns(design if found.columns is None else found.columns, rng)
+    twins = confounded(suspects(chances, coef, belief.evidence), units, limit)
+    if not twins.any():
+        return Inclusion(chances, density)
+    note = (
+        f"Inclusion probabilities are withheld for {twins.sum():,} features that are correlated "
+        f"beyond {limit} with another, where one of the two may have an effect. Predictions are "
+        "not affected."
+    )
+    return Inclusion(np.where(twins[:, None], np.nan, chances), density, (note,))
+
+
+def _is_decisive(belief: Belief) -> bool:
+    evidence, power = belief.evidence, np.array([belief.prior.power])
+    gaussian = PriorLearner()(centred_mixture(np.ones(1), power), evidence, 5)
+    gain = belief.posterior.log_partition.sum() - log_likelihood(gaussian, evidence)
+    return bool(gain >= _DECISIVE)
+
+
+def plugged_in(belief: Belief) -> Array:
+    """Under the learnt prior."""
+    evidence, prior = belief.evidence, belief.prior
+    logs = component_terms(prior.means, prior.variances, evidence).logs
+    shares = normalise(logs + np.log(prior.weights)[:, None])[0]
+    # Beside a wide slab, one that is narrower than the noise cannot be told from the atom.
+    sizes = prior.variances + prior.means**2
+    slabs = (sizes * np.median(evidence.precision) > 1) | (sizes > sizes.max() / 4)
+    return np.asarray(shares[slabs].sum(axis=0).clip(0, 1).reshape(evidence.field.shape))
+
+
+def _averaged(evidence: PriorEvidence, variance: float, sampled: Array | None) -> Array:
+    """Averaged over priors, since many fit about as well.
+
+    Beforehand, "no effect at all" has odds of 8 to 1. Otherwise either no coefficient is zero,
+    or the share of effects is uniform in its log. So is the variance that they explain. Given that
+    some are zero, the `sampled` probabilities stand in for those from the evidence alone.
+    """
+    count = evidence.field.size
+    densities = np.geomspace(0.7 / count, 1, 14)
+    weights = np.append(np.full(13, 0.25 / 13), 0.25)
+    ends = np.log([0.02 / len(evidence.field), max(2 / len(evidence.field), 4 * variance)])
+    near = np.log(variance) + np.linspace(-8, 8, 13) / np.sqrt(count)
+    grid = np.unique(np.clip(np.append(np.linspace(ends[0], ends[1], 12), near), *ends))
+    widths = np.gradient(grid) / np.gradient(grid).sum()
+    logs, means = [np.log(4.0)], [np.zeros(count)]
+    for density, weight in zip(densities, weights, strict=True):
+        slab = component_terms(0 * grid, np.exp(grid) / density, evidence).logs + np.log(density)
+        both = np.logaddexp(slab, np.log1p(-density)) if density < 1 else slab
+        shares, total = normalise((both.sum(axis=1) + np.log(widths * weight))[:, None])
+        logs.append(total[0])
+        alone = shares[:, 0] @ np.exp(slab - both)
+        means.append(alone if sampled is None or density == 1 else sampled[:, 0])
+    return np.asarray(normalise(np.array(logs)[:, None])[0][:, 0] @ np.array(means)).clip(0, 1)

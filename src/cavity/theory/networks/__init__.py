@@ -1,0 +1,1 @@
+"""Theory of block models and planted subgraphs."""

@@ -1,0 +1,1 @@
+"""Theory of the spiked models, under each kind of noise."""

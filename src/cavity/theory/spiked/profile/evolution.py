@@ -1,0 +1,76 @@
+"""State evolution with a variance profile: γ_a = snr Σ_b c_b q_b / Δ_ab and q_a = Q(γ_a)."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cavity.denoisers.calibrated import Bayes
+from cavity.models.profile import VarianceProfile
+from cavity.numerics import checks
+from cavity.numerics.types import Array
+from cavity.priors.channel import scalar_channel
+from cavity.theory.evolution.following import EXACT, SAMPLED, conclude, follow
+from cavity.theory.evolution.memory import StructuredPlan
+from cavity.theory.evolution.options import PREDICTION, AmpOptions
+from cavity.theory.evolution.records import Moments, Prediction
+from cavity.theory.evolution.starts import is_spectral
+from cavity.theory.evolution.structured import StructuredParticles
+from cavity.theory.spiked.profile.couplings import Couplings
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ProfilePrediction(Prediction):
+    """`overlap` and `mse` are averages over all rows."""
+
+    block_overlaps: Any = None
+    """A row for each step, and a column for each block."""
+    spectral_threshold: float = 0.0
+    """The snr above which a prior of mean zero can be found."""
+
+
+def is_plain_bayes(given: Mapping[str, Any]) -> bool:
+    """Whether these options ask for Bayes AMP from a named start, which needs no particles."""
+    named = isinstance(given.get("start"), str | None)
+    return named and isinstance(given.get("denoiser"), Bayes | None) and given.get("side") is None
+
+
+def predict_profile(profile: VarianceProfile, steps: int | None = None, **given: Any) -> Prediction:
+    options = AmpOptions.of("state evolution", steps, given, *PREDICTION, "denoiser", "side")
+    couplings = Couplings(profile)
+    found, by_block = (_by_quadrature if is_plain_bayes(given) else _by_particles)(
+        couplings, options
+    )
+    return ProfilePrediction(
+        **vars(found), block_overlaps=by_block, spectral_threshold=couplings.threshold
+    )
+
+
+def _by_quadrature(couplings: Couplings, options: AmpOptions) -> tuple[Prediction, Array]:
+    prior, shares = couplings.model.prior, couplings.fractions
+    spectral, gain = is_spectral(options, prior), couplings.model.snr * couplings.coupling
+    outlier = couplings.outlier() if spectral else None
+    by_block = [outlier.overlaps if outlier else np.zeros(len(shares))]
+
+    def sweeps() -> Iterator[Sequence[Moments]]:
+        while True:
+            at = scalar_channel(prior, gain @ by_block[-1])
+            by_block.append(at.overlap)
+            yield [Moments.of_posterior_mean(shares @ at.overlap, shares @ at.mmse, prior.power)]
+
+    path, status = follow(sweeps(), options.steps, EXACT)
+    return conclude(path, status, couplings.why_stuck(spectral)), np.array(by_block[1:])
+
+
+def _by_particles(couplings: Couplings, options: AmpOptions) -> tuple[Prediction, Array]:
+    setting, shares = StructuredPlan.of(couplings, options), couplings.fractions[:, None]
+    method = StructuredParticles(setting, options.particles, checks.generator(options.seed))
+    path, status = follow(method.sweeps(), options.steps, SAMPLED)
+    overlaps = np.array([[each.overlap for each in blocks] for blocks in path])[:, :, 0, 0]
+    powers = np.array([[each.power for each in blocks] for blocks in path])[:, :, 0, 0]
+    totals = [
+        [Moments(overlap[None] @ shares, power[None] @ shares, path[0][0].signal_power)]
+        for overlap, power in zip(overlaps, powers, strict=True)
+    ]
+    return conclude([*totals], status, setting.why_stuck), overlaps
