@@ -6,7 +6,6 @@ import numpy as np
 
 from cavity.denoising.counts import look_raw
 from cavity.denoising.fit import Fit
-from cavity.denoising.frames import variance_ratios
 from cavity.denoising.job import denoise
 from cavity.files.h5ad import from_anndata
 from cavity.files.selection import gene_mask, with_features
@@ -66,7 +65,7 @@ def annotate(
     adata.uns[key or "pca"] = {
         "params": {"method": "cavity", "zero_center": True, "use_highly_variable": not mask.all()},
         "variance": fit.explained_variance,
-        "variance_ratio": variance_ratios(fit),
+        "variance_ratio": fit.explained_variance_ratio,
         "error": fit.error.copy(),
         "pca_error": fit.pca_error.copy(),
         "notes": list(fit.notes),

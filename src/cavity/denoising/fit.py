@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
@@ -19,6 +19,10 @@ from cavity.numerics import checks
 from cavity.numerics.threads import serial_blas
 from cavity.numerics.types import Array
 from cavity.operators.protocol import EVERY
+
+if TYPE_CHECKING:
+    from cavity.models.rectangular import SpikedRectangular
+    from cavity.models.wigner import SpikedWigner
 
 
 @savable
@@ -74,6 +78,25 @@ class Fit(Projection):
     def explained_variance(self) -> Array:
         """The variance of each column of `scores`."""
         return np.asarray((self.scores**2).sum(axis=0) / (len(self.scores) - 1))
+
+    @property
+    def explained_variance_ratio(self) -> Array:
+        """Each component's share of the variance of the standardised data."""
+        return np.asarray(self.explained_variance / np.count_nonzero(self.scale))
+
+    @property
+    def model(self) -> "SpikedRectangular | SpikedWigner":
+        """The learnt priors and strengths as a model, for `limits`, `state_evolution` and `sample`.
+
+        It has the `detected` components, and white noise of the same effect on a typical sample. In
+        a `SpikedRectangular`, u is on the scale of `scores`.
+        """
+        from cavity.denoising.learnt_model import learnt_model
+
+        forecaster = self.calibration.forecaster
+        onto = self.calibration.onto[: len(forecaster.core), self.detected]
+        n = len(self.scores) - len(self.diagnostics.empty_rows)
+        return learnt_model(forecaster, onto, (n, int(np.count_nonzero(self.scale))))
 
     def reconstruct(self, rows: Any = None, columns: Any = None) -> Array:
         """The denoised matrix in the input's units, missing entries included.
@@ -159,7 +182,10 @@ class Fit(Projection):
 
     def to_frame(self, part: Part = "scores") -> Any:
         """A pandas DataFrame of one of the arrays of scores or deviations, or "loadings"."""
-        return to_frame(self, part)
+        if part not in get_args(Part):
+            raise ValueError(f"part is {part!r}, but must be one of {', '.join(get_args(Part))}.")
+        names = self.feature_names if part == "loadings" else self.sample_names
+        return to_frame(getattr(self, part), names)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit to a file that `cavity.load` reads."""

@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from cavity.denoising.frames import variance_ratios
 from cavity.denoising.job import denoise
 from cavity.estimators.shell import Shell
 from cavity.files.extras import require
@@ -55,7 +54,7 @@ class BayesPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Shell):  # typ
         self.n_components_ = self._n_features_out = max(fit.rank, 1)
         self.components_ = _one_at_least(fit.loadings).T
         self.explained_variance_ = _one_at_least(fit.explained_variance)
-        self.explained_variance_ratio_ = _one_at_least(variance_ratios(fit))
+        self.explained_variance_ratio_ = _one_at_least(fit.explained_variance_ratio)
         self.error_, self.pca_error_ = (_one_at_least(e, 1.0) for e in (fit.error, fit.pca_error))
         self.mean_, self.scale_ = fit.mean, fit.scale
         return self

@@ -5,7 +5,7 @@ from statistics import NormalDist
 import numpy as np
 
 from cavity.denoising.fit import Fit
-from cavity.denoising.frames import component_names, names_or_numbers, variance_ratios
+from cavity.denoising.frames import component_names, names_or_numbers
 from cavity.denoising.pca import PCA_GENES
 from cavity.denoising.samples import flags
 from cavity.files.dataset import Dataset
@@ -48,7 +48,7 @@ def _verdict(fit: Fit, asked: int | None) -> Content:
         return section("Verdict", opening)
     columns = {
         "Component": component_names(fit.rank),
-        "Share of the variance": list(map(percent, variance_ratios(fit))),
+        "Share of the variance": list(map(percent, fit.explained_variance_ratio)),
         "Predicted error": list(map(percent, fit.error)),
         "PCA's error": list(map(percent, pca_errors(fit))),
     }

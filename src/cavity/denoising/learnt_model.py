@@ -1,0 +1,75 @@
+"""What a fit has learnt, as an ordinary model."""
+
+from functools import reduce
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from cavity.denoising.forecast import Forecaster, Population
+from cavity.models.rectangular import SpikedRectangular
+from cavity.models.wigner import SpikedWigner
+from cavity.numerics.types import Array
+from cavity.priors.mixture import Mixture, matrix_root
+from cavity.priors.named import Gaussian
+
+# Features differ in weight. Classes of this many sizes keep most of what that does to a prior.
+_WEIGHT_CLASSES = 3
+
+
+def learnt_model(
+    forecaster: Forecaster, onto: Array, shape: tuple[int, int]
+) -> SpikedRectangular | SpikedWigner:
+    """The spiked model, with white noise, in which a typical row is seen as well as in the fit.
+
+    The rows' coordinates m, times `onto`, are its u.
+    """
+    (n, p), rows, columns = shape, forecaster.rows, forecaster.columns
+    if not onto.size:
+        none = Gaussian()
+        return SpikedWigner(none, 0.0) if columns is None else SpikedRectangular(none, none, 0.0, p / n)
+    if columns is None:
+        return _wigner(rows, forecaster.core, n)
+    noise = onto.T @ block_diag(*(prior.noise for prior in rows.priors)) @ onto
+    precisions = np.diag(np.linalg.inv(noise)) * rows.precisions.mean()
+    # A row's precision is alpha · snr · E v̂v̂ᵀ, which sets the scale of v.
+    to_loadings = forecaster.core.T @ np.linalg.pinv(onto).T
+    overlaps = np.diag(to_loadings.T @ columns.moments(np.ones(len(onto)))[0] @ to_loadings)
+    to_loadings *= np.sqrt(precisions * n / p / overlaps.clip(1e-300))
+    weights = np.ones(1)
+    if np.ptp(columns.precisions):
+        weights = np.array([each.mean() for each in np.array_split(columns.precisions, _WEIGHT_CLASSES)])
+    prior_v = _prior(columns, to_loadings, np.sqrt(weights * columns.precisions.mean() / weights.mean()))
+    return SpikedRectangular(_prior(rows, onto), prior_v, 1.0, p / n)
+
+
+def _wigner(rows: Population, core: Array, n: int) -> SpikedWigner:
+    values = np.linalg.eigvalsh(core)
+    if values[0] < 0 < values[-1]:
+        raise ValueError(
+            "The components have eigenvalues of both signs, but those of a SpikedWigner model have "
+            "one. Fit with a rank that keeps only the leading ones of one sign."
+        )
+    root = matrix_root(core * np.sign(values[-1])) * n**0.25
+    return SpikedWigner(_prior(rows, root, centred=False))
+
+
+def _prior(
+    population: Population, mapping: Array, scales: Array | None = None, centred: bool = True
+) -> Mixture:
+    """The law of `scale * m @ mapping`, for a scale drawn from `scales`.
+
+    Coordinates past the first group get one Gaussian, since a product of mixtures would be vast.
+    """
+    first, *others = (each.prior for each in population.priors)
+    rest = reduce(block_diag, (each.variance for each in others), np.zeros((0, 0)))
+    rest_means = np.concatenate([[], *(each.mean for each in others)])
+    means = np.array([np.r_[mean, rest_means] for mean in first.means]) @ mapping
+    means -= centred * first.weights @ means
+    variances = mapping.T @ np.array([block_diag(each, rest) for each in first.variances]) @ mapping
+    scales = np.ones(1) if scales is None else scales
+    weights = np.tile(first.weights, len(scales)) / len(scales)
+    means = np.concatenate([scale * means for scale in scales])
+    variances = np.concatenate([scale**2 * variances for scale in scales])
+    if mapping.shape[1] == 1:
+        return Mixture(weights, means[:, 0], variances[:, 0, 0].clip(0))
+    return Mixture(weights, means, variances)
