@@ -200,7 +200,7 @@ def test_covariate_files_share_the_encoding_and_none_replaces_another(tmp_path):
     assert run("denoise x.csv -o out --covariates site.txt --covariates plate.txt") == 2
     line = "denoise x.csv -o out --covariates site.txt --covariates plate.txt --encoding cp1252"
     assert run(line) == 0
-    levels = {name.partition("=")[2] for name in cavity.load("out").model.covariates}
+    levels = {name.partition("=")[2] for name in cavity.load("out").calibration.covariates}
     assert levels == {"Zürich", "Köln", "Å", "B", "C"}
 
 

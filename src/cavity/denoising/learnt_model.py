@@ -26,19 +26,31 @@ def learnt_model(
     (n, p), rows, columns = shape, forecaster.rows, forecaster.columns
     if not onto.size:
         none = Gaussian()
-        return SpikedWigner(none, 0.0) if columns is None else SpikedRectangular(none, none, 0.0, p / n)
+        return (
+            SpikedWigner(none, 0.0)
+            if columns is None
+            else SpikedRectangular(none, none, 0.0, p / n)
+        )
     if columns is None:
         return _wigner(rows, forecaster.core, n)
     noise = onto.T @ block_diag(*(prior.noise for prior in rows.priors)) @ onto
     precisions = np.diag(np.linalg.inv(noise)) * rows.precisions.mean()
-    # A row's precision is alpha · snr · E v̂v̂ᵀ, which sets the scale of v.
-    to_loadings = forecaster.core.T @ np.linalg.pinv(onto).T
-    overlaps = np.diag(to_loadings.T @ columns.moments(np.ones(len(onto)))[0] @ to_loadings)
-    to_loadings *= np.sqrt(precisions * n / p / overlaps.clip(1e-300))
     weights = np.ones(1)
     if np.ptp(columns.precisions):
-        weights = np.array([each.mean() for each in np.array_split(columns.precisions, _WEIGHT_CLASSES)])
-    prior_v = _prior(columns, to_loadings, np.sqrt(weights * columns.precisions.mean() / weights.mean()))
+        weights = np.array(
+            [each.mean() for each in np.array_split(columns.precisions, _WEIGHT_CLASSES)]
+        )
+    scales = np.sqrt(weights * columns.precisions.mean() / weights.mean())
+    to_loadings = forecaster.core.T @ np.linalg.pinv(onto).T
+    known, unknown = (
+        np.diag(to_loadings.T @ each @ to_loadings) for each in columns.moments(np.ones(len(onto)))
+    )
+    # Particles measure the share that is known far better than the variance of a sparse prior.
+    share = known / (known + columns.precisions.mean() * unknown).clip(1e-300)
+    overlaps = share * np.diag(np.atleast_2d(_prior(columns, to_loadings, scales).variance))
+    # A row's precision is alpha · snr · E v̂v̂ᵀ, which sets the scale of v.
+    to_loadings *= np.sqrt(precisions * n / p / overlaps.clip(1e-300))
+    prior_v = _prior(columns, to_loadings, scales)
     return SpikedRectangular(_prior(rows, onto), prior_v, 1.0, p / n)
 
 
