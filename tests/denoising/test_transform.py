@@ -94,3 +94,23 @@ def test_sparse_admixed_samples_are_not_drawn_onto_the_fitted_groups(share):
     least_squares = np.nansum((new / 2 - first) * step, axis=1) / (np.isfinite(new) @ step**2)
     assert np.linalg.norm(misses) < 1.1 * np.linalg.norm(least_squares - share)
     assert np.mean(np.abs(misses) < 1.645 * found.scores_sd[:, 0] / abs(stop - start)) > 0.8
+
+
+@pytest.mark.parametrize("entries", [1, 2, 3, 4, 8])
+def test_rows_with_about_as_many_entries_as_components_stay_within_the_data(entries):
+    x, _ = planted(0, 800, 800, [5, 4, 3], scores=clusters)
+    fit, order = cavity.denoise(x[:500]), np.random.default_rng(1).random((300, 800)).argsort()
+    scores = fit.transform(np.where(order < entries, x[500:], np.nan))
+    assert np.abs(scores).max() < 2 * np.abs(fit.scores).max()
+
+
+def test_a_small_fit_does_not_take_new_rows_for_outliers():
+    x = np.random.default_rng(0).standard_normal((230, 3000))
+    assert len(cavity.denoise(x[:30]).project(x[30:]).outliers) <= 2
+
+
+def test_new_rows_are_as_unsure_as_fitted_ones_on_a_component_of_noise():
+    x, _ = planted(0, 400, 500, [4])
+    fit = cavity.denoise(x[:300], rank=2)
+    assert list(fit.detected) == [True, False]
+    assert_allclose(fit.project(x[300:]).scores_sd[:, 1], fit.scores_sd[:, 1].mean(), rtol=0.1)

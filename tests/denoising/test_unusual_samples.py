@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 import cavity
-from benchmarks.planted import clusters, drifted, error, linked, pca, planted
+from benchmarks.planted import clusters, drifted, error, linked, mirrored, pca, planted
 
 
 @pytest.mark.parametrize(("n", "p"), [(300, 1000), (2000, 250)])
@@ -127,3 +127,11 @@ def test_empty_barcodes_are_named_and_leave_the_cells_their_components(ambient):
     assert fit.error == pytest.approx(alone.error, abs=0.002)
     assert fit.scores_sd[:3000].mean() > 10 * fit.scores_sd[3000:].mean()
     np.testing.assert_array_equal(fit.transform(barcodes[3000:]), fit.scores[3000:])
+
+
+def test_a_sparse_graph_has_its_blocks_and_no_outliers():
+    rng = np.random.default_rng(0)
+    blocks = rng.integers(2, size=1000)
+    edges = rng.random((1000, 1000)) < np.where(blocks[:, None] == blocks, 0.018, 0.002)
+    fit = cavity.denoise(mirrored(np.triu(edges, 1) * 1.0))
+    assert fit.rank == 2 and not len(fit.outliers)

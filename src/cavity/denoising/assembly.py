@@ -52,6 +52,7 @@ def assemble(prepared: Prepared, solution: Solution, rank: int | None) -> Fit:
         forecaster=solution.forecaster,
         bounds=prepared.bounds,
         outlier_rule=rule,
+        undetected_sd=rows.scores_sd[0, axes.detected :],
     )
     sure, covariance = axes.onto[:k, is_detected], solution.covariance
     repeated = np.flatnonzero(prepared.repeats.left_out)

@@ -33,6 +33,8 @@ class Calibration:
     bounds: tuple[float, float] | None
     """The range of the entries, if they are whole numbers."""
     outlier_rule: OutlierRule | None = None
+    undetected_sd: Array | None = None
+    """The deviation of the scores of each forced component that cannot be told from noise."""
 
     def read(self, matrix: DataMatrix) -> tuple[DataMatrix, Summary]:
         """New rows as the fitted ones were read, with their summary."""
@@ -79,15 +81,18 @@ class Calibration:
         evidence = evidence._replace(variances=np.where(counts > 0, evidence.variances, 1e12))
         posterior = self.projector.posterior(evidence, self.onto, adapt)
         scores = (posterior.means @ self.onto - shift) * seen
+        deviations = np.sqrt(posterior.variances.clip(0))
+        if self.undetected_sd is not None and len(self.undetected_sd):
+            deviations[:, -len(self.undetected_sd) :] = self.undetected_sd
         assert self.outlier_rule is not None
         projection = Projection(
             scores=scores,
-            scores_sd=np.sqrt(posterior.variances.clip(0)),
+            scores_sd=deviations,
             field_scores=(evidence.fields @ self.onto - shift) * seen,
             field_sd=np.where(seen, np.sqrt(evidence.field_variances(self.onto)), np.inf),
             noise=np.sqrt(evidence.noise.variances),
             observed=counts.astype(int),
-            outliers=self.outlier_rule.find(scores, evidence.noise, totals),
+            outliers=self.outlier_rule.find(scores, evidence.noise, totals, new=True),
         )
         return projection, posterior.covariance
 

@@ -63,7 +63,9 @@ class Fit(Projection):
         rule = OutlierRule.of_scores(saved["scores"], saved["scores_sd"])
         variances = np.einsum("aj,aj->j", model.onto, model.projector.field_noise @ model.onto)
         return saved | {
-            "calibration": replace(model, outlier_rule=rule),
+            "calibration": replace(
+                model, outlier_rule=rule, undetected_sd=saved["scores_sd"][0, ~saved["detected"]]
+            ),
             "field_sd": np.sqrt(variances) * np.ones((n, k)),
             "noise": np.full(n, np.nan),
             "observed": np.full(n, -1),

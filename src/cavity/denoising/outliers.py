@@ -25,6 +25,8 @@ class RowNoise(NamedTuple):
     """The degrees of freedom of that measurement."""
     innovations: Array | None = None
     """The variances after the filter, where features are linked."""
+    optimism: float = 0.0
+    """By how much the logarithm would be larger for like rows that were not in the fit."""
 
 
 @savable
@@ -40,6 +42,7 @@ class OutlierRule:
     """The variance about that regression, beyond what sampling explains."""
     limit: float = 0.0
     """In deviations from it."""
+    optimism: float = 0.0
 
     @staticmethod
     def of_scores(scores: Array, deviations: Array) -> "OutlierRule":
@@ -68,11 +71,10 @@ class OutlierRule:
         # Real variances are skewed, so the upper tail is measured as well as the middle.
         deviation = max(np.median(misses) / 0.6745, np.quantile(excess, 0.9) / 1.2816)
         spread = max(deviation**2 - np.median(2 / noise.freedom[seen]), 0)
-        return OutlierRule(
-            whitener, slopes, float(spread), -NormalDist().inv_cdf(_FALSE_ALARM / count)
-        )
+        limit = -NormalDist().inv_cdf(_FALSE_ALARM / count)
+        return OutlierRule(whitener, slopes, float(spread), limit, noise.optimism)
 
-    def find(self, scores: Array, noise: RowNoise, sizes: Array) -> Array:
+    def find(self, scores: Array, noise: RowNoise, sizes: Array, new: bool = False) -> Array:
         """The positions of the outliers among these rows."""
         whitened, k = np.dot(scores, self.whitener), scores.shape[1]
         # The bound of Laurent and Massart (2000) on a χ².
@@ -82,6 +84,8 @@ class OutlierRule:
                 _predictors(whitened[:, :0], sizes) @ self.slopes[:2] + whitened @ self.slopes[2:]
             )
             excess = np.log(noise.variances.clip(1e-300)) - usual
+            # The optimism is itself a rough figure, and varies from row to row.
+            excess -= 2 * new * self.optimism
             named |= excess > self.limit * np.sqrt(self.spread + 2 / noise.freedom)
         return np.flatnonzero(named)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from cavity.denoising.outliers import RowNoise
 from cavity.denoising.table import reciprocal
-from cavity.denoising.whitening.sinkhorn import NOISE_FLOOR, drawn_in
+from cavity.denoising.whitening.sinkhorn import drawn_in
 from cavity.files.saving import savable
 from cavity.numerics.factors import row_squares
 from cavity.numerics.types import Array
@@ -150,14 +150,16 @@ class Projector:
             return squares * sizes / freedom * reciprocal(totals * np.ones(n)), freedom
 
         noise, freedom = variance(np.ones(p) if self.relevance is None else self.relevance)
-        logs = np.log(np.maximum(noise, NOISE_FLOOR)) + 1 / freedom
+        # A row with hardly more entries than components has no residual, whatever its noise.
+        spare = (counts - m.shape[1]).clip(0)
+        logs = np.log((spare * noise + 2) / (spare + 2)) + 1 / (freedom + 2)
         # New rows may be noisier than any fitted one, as those with one allele a marker are.
         spread = max(float(np.median(logs**2 - 2 / freedom)) * self.has_background, self.row_spread)
         logs = drawn_in(logs, 2 / freedom, 0.0, spread)
         if self.relevance is not None:
             # A shallow row is noisier in some columns than in others, and its field is made of few.
             own, known = variance(row_squares(self.weights) * reciprocal(self.precisions))
-            own = np.log(np.maximum(own, NOISE_FLOOR)) + 1 / known - logs
+            own = np.log((spare * own + 2) / (spare + 2)) + 1 / (known + 2) - logs
             logs += drawn_in(own, 2 / known, 0.0, max(float(np.mean(own**2 - 2 / known)), 0))
         variances = np.exp(logs)
         variances = np.ones(n) if self.ridge else variances / response**2

@@ -47,7 +47,7 @@ def find(table: Table, hashes: Array, rng: np.random.Generator) -> Repeats:
     if p < _MIN_COLUMNS or n <= 2 * _STRANGER or len(first) < n / 4:
         return none
     twins, shares = np.where(table.active[0], first[groups], none.twins), np.ones(len(hashes))
-    if table.has_three_levels and not table.are_counts and n <= _MAX_ROWS:
+    if table.are_markers and not table.are_counts and n <= _MAX_ROWS:
         rows = np.flatnonzero((twins == none.twins) & (table.counts[0] > 0.5 * p))
         few = max(_PROBED_ENTRIES / n, _MIN_PROBED_MARKERS)
         if _close_pairs(table, rows, rng.permutation(len(rows))[:_PROBES], few):

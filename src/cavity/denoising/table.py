@@ -16,6 +16,8 @@ Pair = tuple[Array, Array]
 _PATCH = 64
 # A feature whose usual value is missed in this many rows is not rare.
 _FREQUENCY_ROWS = 24
+# Fewer could be the items of a questionnaire.
+_MIN_MARKERS = 100
 
 
 @dataclass(frozen=True)
@@ -100,11 +102,12 @@ class Table:
         return bool(ties.sum() < 0.1 * counts.sum())
 
     @cached_property
-    def has_three_levels(self) -> bool:
-        """Whether the columns have three values at most, as markers do, or a fourth for gaps."""
-        # Rounding differs between entries of one value once they are standardised.
-        steps = (np.diff(np.sort(self.sample, axis=0), axis=0) > 1e-4).sum(axis=0)
-        return bool(steps.max() <= 3)
+    def are_markers(self) -> bool:
+        """Whether there are many columns of three values, as in genotypes, in whatever units."""
+        # A missing call may have been filled with the mean, and rounding differs between entries.
+        values = np.sort(np.where(np.abs(self.sample) < 1e-3, np.nan, self.sample), axis=0)
+        steps = (np.diff(values, axis=0) > 1e-4).sum(axis=0)
+        return bool(steps.max() == 2 and self.sizes[1] >= _MIN_MARKERS)
 
     @cached_property
     def frequencies(self) -> Array:

@@ -129,7 +129,11 @@ def solve(
         signal=signal,
         covariance=covariances[table.active[0]].sum(axis=0),
         uncertainty=uncertainty,
-        noise=RowNoise(typical / rows.precisions * table.active[0], table.counts[0].clip(1)),
+        noise=RowNoise(
+            typical / rows.precisions * table.active[0],
+            table.counts[0].clip(1),
+            optimism=(k + c + 3) / np.median(table.counts[1][table.active[1]]),
+        ),
         spots=[],
         extra=extra,
         extra_shrinkage=np.full(left.shape[1], MIN_SHARE),

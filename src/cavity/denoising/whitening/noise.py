@@ -207,8 +207,14 @@ class Noise:
             found.insert(0, variances * reciprocal(precisions[0]))
         found = [each * reciprocal(self.robust[0]) * table.active[0] for each in found]
         found = [each / np.exp(np.log(each[table.active[0]].clip(1e-300)).mean()) for each in found]
-        freedom = (table.counts[0] * self.bulk.p / table.sizes[1]).clip(1)
-        return RowNoise(found[0], freedom, *found[1:])
+        freedom = table.counts[0] * self.bulk.p / table.sizes[1]
+        if table.symmetric and not table.is_continuous:
+            # The variance of a node in a sparse graph is measured on its edges alone.
+            freedom *= min(2 * np.mean(np.abs(table.sample - np.nanmedian(table.sample)) > 1e-4), 1)
+        # A new row meets means, variances and loadings that are each off by about 1 / rows.
+        spent = noise_law.shape(self.sample)[1] + 3 + self.fitted.rank + table.design.shape[1]
+        optimism = spent / (table.sizes[0] * table.observed_share)
+        return RowNoise(found[0], freedom.clip(1), found[1] if self.linkage else None, optimism)
 
     def with_linkage(self, linkage: Linkage) -> "Noise":
         precisions = self.precisions[0], self.precisions[1] * self.innovations / linkage.innovations

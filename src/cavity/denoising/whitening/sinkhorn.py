@@ -195,6 +195,10 @@ def _propose(
     logs = np.log(np.maximum(variances[active], 1e-12))
     logs += (1 / elasticity - 1) * logs.clip(-1, 1)
     logs -= np.log(precisions[active])
+    if table.symmetric and not table.is_continuous:
+        # A sparse graph's few edges make poor variances, and scaling by them makes a component of
+        # every twig. The mean is added to each, as to the degrees of a regularised Laplacian.
+        logs = np.logaddexp(logs, np.log(np.exp(logs).mean()))
     least = (
         _least_identified(logs, fitted, axis, active)
         if fitted.rank and elasticity == 1

@@ -116,9 +116,9 @@ def _outliers(fit: Fit) -> Content:
     ]
     text = (
         f"{counted(len(fit.outliers), 'sample')} of {len(names):,}: far from the others on a "
-        "component, or with more left unexplained than samples like them have. A lone sample from "
-        "elsewhere shows in the second way, since one sample cannot form a component. samples.csv "
-        "marks them all."
+        "component, or with more left unexplained than samples like them have, before or after "
+        "linkage is allowed for. A lone sample from elsewhere shows in the second way, since one "
+        "sample cannot form a component. samples.csv marks them all."
     )
     headings = (
         "Sample",
