@@ -9,9 +9,9 @@ from cyclopts import App, Parameter
 
 from cavity import diagrams, files
 from cavity.cli.output import Flag, print_json, print_table, say
-from cavity.diagrams.diagram import is_diagram_text
 from cavity.diagrams.formulas import parse_coefficients, parse_iteration
 from cavity.diagrams.notation import Drawable
+from cavity.diagrams.parsing import is_diagram_text
 from cavity.files.writing import atomic_file
 from cavity.numerics.checks import fits_in_memory, whole_number
 from cavity.numerics.types import Array

@@ -1,6 +1,6 @@
 from .belief import amp_and_bp as amp_and_bp
 from .derivation import derive as derive
-from .diagram import Diagram as Diagram
+from .expansion import Diagram as Diagram
 from .expansion import Expansion as Expansion
 from .experiments.entries import entry_laws as entry_laws
 from .experiments.entries import wigner_matrix as wigner_matrix

@@ -7,8 +7,9 @@ from typing import Any
 from cavity.diagrams.arithmetic import polynomial
 from cavity.diagrams.coefficients import Coefficient, as_coefficient, bilinear, collect
 from cavity.diagrams.derivation import derive
-from cavity.diagrams.expansion import Expansion, check_size
+from cavity.diagrams.expansion import Expansion
 from cavity.diagrams.notation import Drawable
+from cavity.diagrams.terms import check_size
 from cavity.diagrams.tracing.running import Iteration, expand
 from cavity.diagrams.tree_algebra import Trees
 from cavity.graphs.drawing import Label, Shape

@@ -1,33 +1,43 @@
-"""Sums of diagrams, with an algebra that is exact for every symmetric matrix of every size."""
+"""Diagrams and their sums, with an algebra that is exact for every symmetric matrix.
+
+A `Diagram` is an `Expansion` of one term, and the terms of an `Expansion` are `Diagram`s.
+"""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, TypeAlias
+from math import prod
+from typing import Any
 
-from cavity.diagrams.arithmetic import MAX_EXPONENT, Arithmetic
-from cavity.diagrams.coefficients import Coefficient, bilinear, collect
-from cavity.diagrams.gluing import glued, gluing_count, moved_root, without_isolated
+import numpy as np
+
+from cavity.diagrams.arithmetic import Arithmetic
+from cavity.diagrams.coefficients import Coefficient, bilinear, collect, total_of
+from cavity.diagrams.gluing import gluing_count, moved_root
 from cavity.diagrams.matrices import square_size, symmetric_matrix
 from cavity.diagrams.notation import MAX_SHOWN, Drawable, InN, drawn, written
-from cavity.diagrams.orders import leading_tree, order_in_n
+from cavity.diagrams.orders import cactus_cycles, leading_tree, order_in_n
+from cavity.diagrams.parsing import as_multigraph
 from cavity.diagrams.plan import MAX_SECONDS, Plan, check_cost, make_plan, run_plan
 from cavity.diagrams.state import State
+from cavity.diagrams.terms import (
+    MAX_EDGES,
+    Term,
+    check_gluings,
+    edge_text,
+    normalised,
+    term_product,
+    term_text,
+)
 from cavity.graphs.drawing import Label, Shape
-from cavity.graphs.multigraphs import LONE_ROOT, Multigraph
+from cavity.graphs.edges import Edges
+from cavity.graphs.multigraphs import LONE_ROOT, Multigraph, to_tree
+from cavity.graphs.quotients import moebius
+from cavity.graphs.trees import Tree
 from cavity.numerics.checks import whole_number
 from cavity.numerics.types import Array
 
-if TYPE_CHECKING:
-    from cavity.diagrams.diagram import Diagram
-
-Term: TypeAlias = tuple[Multigraph, int]
-"""A diagram and the power of n that multiplies it."""
-
-MAX_GLUINGS = 200_000
-MAX_VERTICES = 64
-MAX_EDGES = 1000
 _EDGES_OF_A_SMALL_DIAGRAM = 16
 
 
@@ -46,15 +56,13 @@ class Expansion(Arithmetic, Drawable):
         scalar: bool = False,
         zero_diagonal: bool = False,
     ) -> None:
-        self._terms = collect(_normalised(terms, scalar, zero_diagonal))
+        self._terms = collect(normalised(terms, scalar, zero_diagonal))
         self.scalar, self.zero_diagonal = scalar, zero_diagonal
         self._plans: dict[tuple[int, bool], Plan] = {}
 
     @property
     def terms(self) -> dict["Diagram", Coefficient]:
         """The coefficient of each diagram, small diagrams first. One that depends on n is `InN`."""
-        from cavity.diagrams.diagram import Diagram
-
         return {Diagram(graph): value for graph, value in self._grouped()}
 
     def _grouped(self) -> list[tuple[Multigraph, Coefficient]]:
@@ -80,7 +88,7 @@ class Expansion(Arithmetic, Drawable):
         return self.sum()._times(Expansion([((LONE_ROOT, -1), 1)], scalar=True))
 
     def _with_moved_root(self, edges: int) -> Iterator[tuple[Term, Coefficient]]:
-        _check_gluings(sum(graph.size + 1 for graph, _ in self._terms))
+        check_gluings(sum(graph.size + 1 for graph, _ in self._terms))
         for (graph, power), value in self._terms.items():
             for moved in moved_root(graph, edges, not self.zero_diagonal):
                 yield (moved, power), value
@@ -98,8 +106,8 @@ class Expansion(Arithmetic, Drawable):
                 continue
             if (tree := leading_tree(graph)) is None or order > 0:
                 raise ValueError(
-                    f"The term {_name(graph) or 1} has order n^{order} with its coefficient, and "
-                    "does not tend to a tree, so the sum has no asymptotic state. Use averages "
+                    f"The term {term_text(graph) or 1} has order n^{order} with its coefficient, "
+                    "and does not tend to a tree, so the sum has no asymptotic state. Use averages "
                     "in place of sums."
                 )
             trees.append((tree, value))
@@ -152,12 +160,12 @@ class Expansion(Arithmetic, Drawable):
 
     def _times(self, other: "Expansion") -> "Expansion":
         self._check_products(other, 1)
-        return self._with(other, bilinear(self._terms, other._terms, _product).items())
+        return self._with(other, bilinear(self._terms, other._terms, term_product).items())
 
     def _check_products(self, other: "Expansion", count: int) -> None:
         sizes = [Counter(graph.size for graph, _ in factor._terms) for factor in (self, other)]
         edges = sum(max((len(g.edges) for g, _ in f._terms), default=0) for f in (self, other))
-        _check_gluings(count * gluing_count(*sizes) * (1 + edges // _EDGES_OF_A_SMALL_DIAGRAM))
+        check_gluings(count * gluing_count(*sizes) * (1 + edges // _EDGES_OF_A_SMALL_DIAGRAM))
 
     def __eq__(self, other: object) -> bool:
         lifted = self._lifted(other)
@@ -167,10 +175,10 @@ class Expansion(Arithmetic, Drawable):
         return hash(frozenset(self._terms.items()))
 
     def __str__(self) -> str:
-        return written((_name(graph), value) for graph, value in self._grouped())
+        return written((term_text(graph), value) for graph, value in self._grouped())
 
     def __repr__(self) -> str:
-        terms = ((_name(graph), value) for graph, value in self._grouped())
+        terms = ((term_text(graph), value) for graph, value in self._grouped())
         return f"Expansion({written(terms, MAX_SHOWN)})"
 
     def _rows(self, most: int) -> list[list[Label | Shape]]:
@@ -178,51 +186,112 @@ class Expansion(Arithmetic, Drawable):
         return [drawn([(Shape(*graph), value) for graph, value in terms[:most]], len(terms))]
 
 
-def edge_text(graph: Multigraph) -> str:
-    return " ".join(f"{u}-{v}" for u, v in graph.edges)
+class Diagram(Expansion):
+    """Z(A)_i = Σ Π A[φ(u), φ(v)] over the edges uv, summed over the injective φ with φ(0) = i.
 
+    `edges` lists each edge once per multiplicity, and vertex 0 is the root. Text also works:
+    `"0-1 1-2"`, `"0-1-2-0"`, a tree such as `"(()())"`, or a name such as `"triangle"`.
+    `vertices` adds isolated vertices up to that count. A `scalar` diagram has no root: every vertex
+    is summed. Nothing is divided by the number of automorphisms. Isomorphic diagrams are equal.
+    """
 
-def _name(graph: Multigraph) -> str:
-    return f"[{edge_text(graph)}]" if graph.edges else ""
+    def __init__(
+        self,
+        edges: "Iterable[Sequence[int]] | str | Tree | Multigraph | Diagram" = (),
+        vertices: int | None = None,
+        *,
+        scalar: bool = False,
+    ) -> None:
+        if isinstance(edges, Diagram):
+            edges = edges._graph if vertices is None and not edges.scalar else edges.edges
+        if not isinstance(edges, Multigraph):
+            edges = as_multigraph(edges, vertices, scalar)
+        self._graph: Multigraph = edges
+        graphs = list(moved_root(self._graph, 0, True)) if scalar else [self._graph]
+        if scalar:
+            self._graph = min(graphs[:-1])
+        super().__init__([((graph, 0), 1) for graph in graphs], scalar)
 
+    @property
+    def edges(self) -> Edges:
+        """The edges, in a numbering that isomorphic diagrams share."""
+        return self._graph.edges
 
-def _product(left: Term, right: Term) -> Iterator[tuple[Term, int]]:
-    if not left[0].edges or not right[0].edges:
-        yield (left[0] if left[0].edges else right[0], left[1] + right[1]), 1
-        return
-    for graph, count in Counter(glued(left[0], right[0])).items():
-        yield (graph, left[1] + right[1]), count
+    @property
+    def vertices(self) -> int:
+        return self._graph.size
 
+    @property
+    def automorphisms(self) -> int:
+        """The symmetries of the vertices. They fix the root, if there is one."""
+        rootings = list(moved_root(self._graph, 0, True)).count(self._graph) if self.scalar else 1
+        return rootings * self._graph.automorphisms
 
-def _normalised(
-    terms: Iterable[tuple[Term, Coefficient]], scalar: bool, zero_diagonal: bool
-) -> Iterator[tuple[Term, Coefficient]]:
-    for (graph, power), value in terms:
-        if abs(power) > MAX_EXPONENT:
+    @property
+    def order(self) -> Fraction:
+        """The p for which the value is O(n^p) on a Wigner matrix with entries of variance 1/n."""
+        return order_in_n(self._graph, self.scalar)
+
+    @property
+    def survives(self) -> bool:
+        """Whether the order is at least 0.
+
+        For a connected vector diagram: whether it is a tree once its hanging double edges are cut.
+        """
+        return self.order >= 0
+
+    @property
+    def tree(self) -> Tree | None:
+        """The diagram as a tree, if it is one."""
+        return to_tree(self._graph) if self._graph.is_tree else None
+
+    def moebius(self, zero_diagonal: bool = False) -> dict["Diagram", int]:
+        """The coefficients that write this sum in sums over all labellings, injective or not."""
+        quotients = moebius(self._graph, not zero_diagonal)[0]
+        return collect(
+            (Diagram(graph, scalar=self.scalar), quotients[graph])
+            for graph in sorted(quotients)
+            if not (zero_diagonal and graph.has_loop)
+        )
+
+    def cactus_value(self, cumulants: Sequence[Coefficient]) -> Coefficient:
+        """The limit of the average entry on a rotationally invariant matrix.
+
+        `cumulants` are the free cumulants κ₁, κ₂, … of its spectrum. The value is the product of
+        κ_length over the cycles if every edge lies on exactly one, and otherwise 0.
+        """
+        if len(self._graph.components) > 1:
+            raise ValueError(f"{self!r} is not connected, but a cactus value needs one component.")
+        lengths = cactus_cycles(self._graph)
+        if lengths is None:
+            return 0
+        longest = max(lengths, default=0)
+        if np.ndim(cumulants) != 1 or longest > len(cumulants):
             raise ValueError(
-                f"A coefficient holds n^{power}, but the limit is the power ±{MAX_EXPONENT:,}. "
-                "Take fewer steps, or use averages in place of sums."
+                f"cumulants is {cumulants!r}, but the diagram has a cycle of length {longest}, so "
+                "it needs a list of that many free cumulants."
             )
-        if not (zero_diagonal and graph.has_loop):
-            core, factor = without_isolated(graph)
-            # A scalar is written with a root that may stand apart from it.
-            check_size(core.size - scalar, len(core.edges))
-            for degree, count in enumerate(factor):
-                yield (core, power + degree), value * count
+        return prod(cumulants[length - 1] for length in lengths)
+
+    def _planned_terms(self) -> dict[Term, Coefficient]:
+        return {(self._graph, 0): 1}
+
+    def _as_number(self, values: Array) -> Coefficient:
+        return float(values.sum()) if values.dtype == float else total_of(values.tolist())
+
+    def __str__(self) -> str:
+        return edge_text(self._graph) or "()"
+
+    def __repr__(self) -> str:
+        has_isolated = self.vertices > 1 + max((v for _, v in self.edges), default=0)
+        options = f", vertices={self.vertices}" * has_isolated + ", scalar=True" * self.scalar
+        return f"Diagram({list(self.edges)}{options})"
+
+    def _rows(self, most: int) -> list[list[Label | Shape]]:
+        return [[Shape(*self._graph, rooted=not self.scalar)]]
 
 
-def check_size(vertices: int, edges: int) -> None:
-    if vertices > MAX_VERTICES or edges > MAX_EDGES:
-        raise ValueError(
-            f"A diagram has {vertices:,} vertices and {edges:,} edges, but the limits are "
-            f"{MAX_VERTICES} and {MAX_EDGES:,}. Asymptotic states can hold larger trees."
-        )
-
-
-def _check_gluings(count: int) -> None:
-    if count > MAX_GLUINGS:
-        raise ValueError(
-            f"The next step of the exact expansion would make the equal of {count:,} small "
-            f"diagrams, but the limit is {MAX_GLUINGS:,}. Take fewer steps or a lower degree, "
-            "or expand asymptotically."
-        )
+def as_diagrams(given: Any) -> list[Diagram]:
+    """One diagram or several, each in any form that `Diagram` takes."""
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return [item if isinstance(item, Diagram) else Diagram(item) for item in listed]

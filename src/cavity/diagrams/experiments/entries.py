@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cavity.diagrams.diagram import Diagram, as_diagrams
+from cavity.diagrams.expansion import Diagram, as_diagrams
 from cavity.diagrams.state import State
 from cavity.models.sampling import check_size, spiked_matrix
 from cavity.numerics.checks import generator, whole_number

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cavity.diagrams.diagram import Diagram, as_diagrams
+from cavity.diagrams.expansion import Diagram, as_diagrams
 from cavity.diagrams.plan import MAX_SECONDS, check_cost
 from cavity.graphs.trees import Tree
 from cavity.numerics.checks import finite_array, fits_in_memory, generator, whole_number

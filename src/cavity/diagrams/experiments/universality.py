@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cavity.diagrams.diagram import Diagram
+from cavity.diagrams.expansion import Diagram
 from cavity.diagrams.experiments.entries import wigner_matrix
 from cavity.diagrams.matrices import square_size, symmetric_matrix
 from cavity.diagrams.plan import MAX_SECONDS, check_cost
