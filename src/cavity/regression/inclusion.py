@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
 from cavity.algorithms.glm.beliefs import Belief, PriorEvidence
 from cavity.algorithms.glm.vamp import VampState
 from cavity.numerics.types import Array
 from cavity.operators.protocol import Operator
+from cavity.priors.mixture import Mixture
 from cavity.priors.posterior import normalise
 from cavity.regression.candidates import Candidates
 from cavity.regression.confounding import confounded, suspects, unit_columns
@@ -73,14 +75,19 @@ def _is_decisive(belief: Belief) -> bool:
 
 
 def plugged_in(belief: Belief) -> Array:
-    """Under the learnt prior."""
+    """Under the learnt prior: the posterior odds are the prior odds times the Bayes factor."""
     evidence, prior = belief.evidence, belief.prior
-    logs = component_terms(prior.means, prior.variances, evidence).logs
-    shares = normalise(logs + np.log(prior.weights)[:, None])[0]
     # Beside a wide slab, one that is narrower than the noise cannot be told from the atom.
     sizes = prior.variances + prior.means**2
     slabs = (sizes * np.median(evidence.precision) > 1) | (sizes > sizes.max() / 4)
-    return np.asarray(shares[slabs].sum(axis=0).clip(0, 1).reshape(evidence.field.shape))
+
+    def log_marginal(chosen: Array) -> Array:
+        if not (weight := prior.weights @ chosen):
+            return np.full(evidence.field.shape, -np.inf)
+        part = Mixture(prior.weights * chosen / weight, prior.means, prior.variances)
+        return np.asarray(np.log(weight) + part.posterior(*evidence).log_partition)
+
+    return np.asarray(expit(log_marginal(slabs) - log_marginal(~slabs)))
 
 
 def _averaged(evidence: PriorEvidence, variance: float, sampled: Array | None) -> Array:

@@ -1,4 +1,8 @@
-"""Learning the prior and the noise from what the data say of each coefficient and each sample."""
+"""Learning the prior and the noise from what the data say of each coefficient and each sample.
+
+`priors.learn` fits free means, so it has no atom at exactly zero. Inclusion probabilities need one,
+so the prior here is a spike at zero and one or two slabs. It is an ordinary `Mixture`.
+"""
 
 import math
 from dataclasses import dataclass
@@ -34,6 +38,7 @@ class Terms(NamedTuple):
 
 
 def component_terms(means: Array, variances: Array, evidence: PriorEvidence) -> Terms:
+    """`Mixture.posterior` sums over the components, but Fisher scoring needs them apart."""
     field, precision = (part.ravel() for part in evidence)
     if precision.size not in (1, field.size):
         precision = np.broadcast_to(evidence.precision, evidence.field.shape).ravel()
