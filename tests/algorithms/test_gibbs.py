@@ -6,7 +6,7 @@ import pytest
 from scipy.special import betaln, log_expit, softmax
 from scipy.stats import invgamma
 
-from cavity.algorithms.glm.gibbs import Centres, Gibbs
+from cavity.algorithms.glm.gibbs import Gibbs, SlabMeans
 
 
 def exact_posterior(design, y, noises, centres):
@@ -33,7 +33,9 @@ def exact_posterior(design, y, noises, centres):
 
 
 @pytest.mark.parametrize(
-    ("freedom", "centres"), [(8, Centres()), (math.inf, Centres(1.5, -1.0, 0.7))], ids=["0", "two"]
+    ("freedom", "centres"),
+    [(8, SlabMeans()), (math.inf, SlabMeans(1.5, -1.0, 0.7))],
+    ids=["0", "two"],
 )
 @pytest.mark.parametrize("likely", [[], [0, 1, 2, 3]])
 def test_the_chain_has_the_exact_posterior(freedom, centres, likely):

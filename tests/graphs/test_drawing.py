@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from cavity.graphs.drawing import Figure, Label, Shape
+from cavity.graphs.drawing import Drawing, Label, Shape
 from cavity.graphs.layout import layout
 from cavity.graphs.multigraphs import multigraphs_up_to
 
@@ -13,7 +13,7 @@ SVG = "{http://www.w3.org/2000/svg}"
 def test_every_vertex_and_every_repeat_of_an_edge_is_drawn_apart():
     for graph in multigraphs_up_to(4):
         assert all(abs(p - q) > 0.4 for p, q in combinations(layout(*graph), 2))
-        figure = Figure([[Shape(*graph)]])
+        figure = Drawing([[Shape(*graph)]])
         picture = ElementTree.fromstring(figure.to_svg())
         assert len({path.get("d") for path in picture.iter(f"{SVG}path")}) == len(graph.edges)
         assert len(picture.findall(f"{SVG}circle")) == graph.size - 1
@@ -24,7 +24,7 @@ def test_every_vertex_and_every_repeat_of_an_edge_is_drawn_apart():
 
 def test_labels_stay_text_and_long_rows_wrap():
     row = [Label("<b>&", "b"), Shape(2, [(0, 1)] * 30)] * 40
-    picture = ElementTree.fromstring(Figure([row]).to_svg())
+    picture = ElementTree.fromstring(Drawing([row]).to_svg())
     assert {text.text for text in picture.iter(f"{SVG}text")} == {"<b>&", "×30"}
     assert int(picture.get("width")) < 900
 

@@ -14,7 +14,9 @@ def test_kernels_match_networkx(seed):
     network, block = Network.from_matrix(matrix), rng.normal(size=(60, seed + 1))
     assert network.product(block) == pytest.approx(matrix @ block, abs=1e-5)
     assert network.triangles().tolist() == list(nx.triangles(graph).values())
-    assert network.pieces().tolist() == [min(nx.node_connected_component(graph, i)) for i in graph]
+    assert network.components().tolist() == [
+        min(nx.node_connected_component(graph, i)) for i in graph
+    ]
     labels = rng.integers(3, size=60)
     members = np.eye(3)[labels]
     assert np.array_equal(network.links_between(labels, 3), members.T @ matrix @ members)

@@ -11,7 +11,7 @@ from sklearn.model_selection import KFold
 import cavity
 from benchmarks.regression import planted
 from cavity.operators.genotypes import PackedGenotypes, pack
-from cavity.regression import columns, routes
+from cavity.regression import columns, methods
 
 
 def relative_error(estimate, truth):
@@ -119,7 +119,7 @@ def test_noise_alone_selects_nothing():
     assert fit.test_r2 < 0.05
 
 
-def test_inclusion_is_withheld_between_twins_only():
+def test_inclusion_is_withheld_between_correlated_columns_only():
     design, y, coef = planted(200, 100)
     strongest = np.abs(coef).argmax()
     fit = cavity.regress(np.column_stack([design, design[:, strongest]]), y)
@@ -238,7 +238,7 @@ def test_every_storage_gives_one_fit():
 
 @pytest.mark.parametrize("wrap", [np.asarray, aslinearoperator])
 def test_a_design_too_large_to_factorise_needs_only_products(wrap, monkeypatch):
-    monkeypatch.setattr(routes, "MAX_FACTORISED", 0)
+    monkeypatch.setattr(methods, "MAX_FACTORISED", 0)
     monkeypatch.setattr(columns, "_MAX_COPIED", 0)
     design, y, coef = planted(300, 400, 0.5)
     fit = cavity.regress(wrap(design + 1), y, covariates=np.arange(300.0))

@@ -6,7 +6,7 @@ from typing import Any
 
 from cavity.cli.output import Flag, PlotPath, print_json, print_table
 from cavity.cli.specs import ModelOptions, parse_number
-from cavity.lowdegree import log_degree, reach
+from cavity.lowdegree import log_degree, max_degrees
 from cavity.lowdegree.bounding import Bounds
 from cavity.lowdegree.comparison import Comparison, compare
 from cavity.lowdegree.least_error import mmse_by_degree
@@ -62,9 +62,9 @@ def lowdegree(
     if degree is None:
         degree = 3 if trees or n is not None else 4 if exact else 12
     if trees:
-        reach.check_trees(degree, exact=False)
+        max_degrees.check_trees(degree, exact=False)
     if n is not None:
-        reach.check_finite(degree)
+        max_degrees.check_finite(degree)
     comparisons = _by_name(compare(built, degree, exact, target=psi))
     at_n = None if n is None else mmse_by_degree(built, degree, n, exact, target=psi)
     systems = tree_system(built, degree, basis="non-reversing", target=psi) if trees else None

@@ -1,4 +1,4 @@
-from .belief import amp_and_bp as amp_and_bp
+from .belief_propagation import amp_and_bp as amp_and_bp
 from .derivation import derive as derive
 from .expansion import Diagram as Diagram
 from .expansion import Expansion as Expansion

@@ -77,8 +77,11 @@ class Derivation(Drawable):
         for t, (source, row) in enumerate(zip(self.inputs, self.onsager, strict=True)):
             terms = sorted(source._polynomial.items(), key=lambda term: (-len(term[0]), term[0]))
             given = written(((_monomial(m, steps), value) for m, value in terms), MAX_SHOWN)
-            echo = [(f"u{s}", -b) for s, b in reversed(list(enumerate(row))) if b != 0]
-            field, variance = written([(f"A u{t}", 1), *echo]), written([("", self.variances[t])])
+            onsager = [(f"u{s}", -b) for s, b in reversed(list(enumerate(row))) if b != 0]
+            field, variance = (
+                written([(f"A u{t}", 1), *onsager]),
+                written([("", self.variances[t])]),
+            )
             lines.append(f"u{t} = {given};  z{t + 1} = {field};  Var z{t + 1} = {variance}")
         return lines
 

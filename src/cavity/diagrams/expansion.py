@@ -16,7 +16,7 @@ from cavity.diagrams.arithmetic import Arithmetic
 from cavity.diagrams.coefficients import Coefficient, bilinear, collect, total_of
 from cavity.diagrams.gluing import gluing_count, moved_root
 from cavity.diagrams.matrices import square_size, symmetric_matrix
-from cavity.diagrams.notation import MAX_SHOWN, Drawable, InN, drawn, written
+from cavity.diagrams.notation import MAX_SHOWN, Drawable, PolynomialInN, drawn, written
 from cavity.diagrams.orders import cactus_cycles, leading_tree, order_in_n
 from cavity.diagrams.parsing import as_multigraph
 from cavity.diagrams.plan import MAX_SECONDS, Plan, check_cost, make_plan, run_plan
@@ -62,7 +62,7 @@ class Expansion(Arithmetic, Drawable):
 
     @property
     def terms(self) -> dict["Diagram", Coefficient]:
-        """The coefficient of each diagram, small diagrams first. One that depends on n is `InN`."""
+        """The coefficient of each diagram, small ones first. It may be a function of n."""
         return {Diagram(graph): value for graph, value in self._grouped()}
 
     def _grouped(self) -> list[tuple[Multigraph, Coefficient]]:
@@ -71,7 +71,7 @@ class Expansion(Arithmetic, Drawable):
         for graph, terms in groupby(ordered, key=lambda term: term[0]):
             powers = tuple((term[1], self._terms[term]) for term in terms)
             is_constant = len(powers) == 1 and powers[0][0] == 0
-            grouped.append((graph, powers[0][1] if is_constant else InN(powers)))
+            grouped.append((graph, powers[0][1] if is_constant else PolynomialInN(powers)))
         return grouped
 
     def times_matrix(self, power: int = 1) -> "Expansion":

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from cavity.diagrams.coefficients import Coefficient, is_symbolic, total_of
-from cavity.graphs.drawing import Figure, Label, Shape
+from cavity.graphs.drawing import Drawing, Label, Shape
 from cavity.numerics.checks import whole_number
 
 MAX_SHOWN = 40
 
 
 @dataclass(frozen=True, repr=False)
-class InN:
+class PolynomialInN:
     """A coefficient that depends on n, as (power, coefficient) pairs. Call it with n."""
 
     terms: tuple[tuple[int, Coefficient], ...]
@@ -28,7 +28,7 @@ class InN:
 
 def _signed(value: Coefficient, first: bool, bare: bool) -> Label:
     """A coefficient with its sign, as it stands in a sum. A 1 is written only if `bare`."""
-    if isinstance(value, InN):
+    if isinstance(value, PolynomialInN):
         if len(value.terms) == 1:
             return _with_n(*value.terms[0], first)
         parts = [_with_n(*term, index == 0) for index, term in enumerate(value.terms)]
@@ -98,11 +98,11 @@ class Drawable(ABC):
 
     def to_svg(self, most: int = MAX_SHOWN) -> str:
         """An SVG document with the first `most` terms. The root is the red square."""
-        return Figure(self._rows(whole_number("most", most, 1))).to_svg()
+        return Drawing(self._rows(whole_number("most", most, 1))).to_svg()
 
     def to_tikz(self, most: int = MAX_SHOWN) -> str:
         """A `tikzpicture` with the first `most` terms. It needs no TikZ library."""
-        return Figure(self._rows(whole_number("most", most, 1))).to_tikz()
+        return Drawing(self._rows(whole_number("most", most, 1))).to_tikz()
 
     def _repr_svg_(self) -> str | None:
         try:

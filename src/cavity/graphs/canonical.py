@@ -5,7 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cavity.graphs.edges import Edges, Neighbours, adjacency, components, distances, renumbered
+from cavity.graphs.edges import (
+    Edges,
+    Neighbours,
+    components,
+    distances,
+    neighbour_counts,
+    renumbered,
+)
 
 
 class _Numbering(NamedTuple):
@@ -21,7 +28,7 @@ def canonical_form(size: int, edges: Sequence[tuple[int, int]]) -> tuple[Edges, 
     """
     if size <= 2:
         return renumbered(edges, range(size)), 1
-    neighbours = adjacency(size, edges)
+    neighbours = neighbour_counts(size, edges)
     distance = distances(neighbours, 0)
     keys = [
         (distance.get(v, size), -len(around), -sum(around.values()), around.get(v, 0))
@@ -70,9 +77,11 @@ def _search(neighbours: Neighbours, colours: list[int], greedy: bool = False) ->
     for vertex in () if greedy else others:
         # Two branches that share one form are images under an automorphism, so they share all.
         # Without this test the search would visit every automorphism.
-        glimpse = found[0][0] if _are_twins(neighbours, first, vertex) else branch(vertex, True)[0]
+        greedy_form = (
+            found[0][0] if _are_twins(neighbours, first, vertex) else branch(vertex, True)[0]
+        )
         found.append(
-            next((each for each in found if each[0] == glimpse), None) or branch(vertex, False)
+            next((each for each in found if each[0] == greedy_form), None) or branch(vertex, False)
         )
     least, (numbers, _) = min(found)
     return _Numbering(numbers, sum(each.automorphisms for form, each in found if form == least))

@@ -53,7 +53,7 @@ class _Box(NamedTuple):
         return complex(min(xs), min(ys)), complex(max(xs), max(ys))
 
 
-class Figure:
+class Drawing:
     """Rows of labels and shapes. A long row wraps, never between a label and its shape."""
 
     def __init__(self, rows: Iterable[Iterable[Label | Shape]]) -> None:

@@ -16,7 +16,7 @@ def renumbered(
     return tuple(sorted([(u, v) if u <= v else (v, u) for u, v in pairs]))
 
 
-def adjacency(size: int, edges: Iterable[tuple[int, int]]) -> Neighbours:
+def neighbour_counts(size: int, edges: Iterable[tuple[int, int]]) -> Neighbours:
     neighbours: Neighbours = [{} for _ in range(size)]
     for u, v in edges:
         neighbours[u][v] = neighbours[v][u] = neighbours[u].get(v, 0) + 1

@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from cavity.graphs.canonical import canonical_form
-from cavity.graphs.edges import Edges, adjacency, components, renumbered
+from cavity.graphs.edges import Edges, components, neighbour_counts, renumbered
 from cavity.graphs.trees import Tree
 
 
@@ -44,7 +44,7 @@ class Multigraph(NamedTuple):
     @property
     def components(self) -> list[list[int]]:
         """The vertices of each connected component, the root's first."""
-        return components(adjacency(*self), range(self.size))
+        return components(neighbour_counts(*self), range(self.size))
 
     @property
     def is_tree(self) -> bool:

@@ -91,9 +91,9 @@ class Network:
         """How many triangles each node is in."""
         return _count_triangles(self.starts, self.neighbours, self.degrees)
 
-    def pieces(self) -> Array:
+    def components(self) -> Array:
         """For each node, the first node of its connected component."""
-        return _first_of_piece(self.starts, self.neighbours)
+        return _component_roots(self.starts, self.neighbours)
 
     def among(self, nodes: Array) -> "Network":
         """The subgraph on `nodes`, which are in rising order."""
@@ -168,7 +168,7 @@ def _count_triangles(starts: Array, neighbours: Array, degrees: Array) -> Array:
 
 
 @kernel
-def _first_of_piece(starts: Array, neighbours: Array) -> Array:
+def _component_roots(starts: Array, neighbours: Array) -> Array:
     # SciPy's search first copies the graph to doubles and transposes it, which takes far longer.
     size = len(starts) - 1
     firsts, queue = np.empty(size, np.int32), np.empty(size, np.int32)
@@ -190,13 +190,13 @@ def _first_of_piece(starts: Array, neighbours: Array) -> Array:
 def is_simple(network: Network) -> bool:
     """Whether sorted lists of neighbours are what the class assumes: mutual, and free of loops."""
     parts = parallel_map(
-        lambda nodes: _imbalance(network.starts, network.neighbours, *nodes), network.node_ranges
+        lambda nodes: _asymmetry(network.starts, network.neighbours, *nodes), network.node_ranges
     )
     return not any(loops for loops, _ in parts) and sum(total for _, total in parts) % 2**64 == 0
 
 
 @kernel
-def _imbalance(starts: Array, neighbours: Array, first: int, stop: int) -> tuple[int, int]:
+def _asymmetry(starts: Array, neighbours: Array, first: int, stop: int) -> tuple[int, int]:
     """The loops, and a 64-bit hash of each pair, added for i < j and taken away for i > j.
 
     A transpose would answer exactly, but takes about as long as all the messages of a run.

@@ -9,7 +9,7 @@ from cavity.graphs.multigraphs import Multigraph, multigraph
 from cavity.graphs.trees import Tree
 
 MAX_PARTITIONS = 50_000
-_FORETELLING = 2000
+_MIN_TO_EXTRAPOLATE = 2000
 
 # The sizes of the blocks so far, the edges, and the pairs that must stay in different blocks.
 _Partial = tuple[tuple[int, ...], Edges, frozenset[tuple[int, int]]]
@@ -62,8 +62,8 @@ def _partition_sum(
             if len(layer) > MAX_PARTITIONS:
                 raise _too_many(graph)
         # The rate of growth falls only a little over twins, so twice the limit is out of reach.
-        foreseen = len(layer) * (len(layer) / len(earlier)) ** min(graph.size - 1 - vertex, 4)
-        if len(layer) > _FORETELLING and foreseen > 2 * MAX_PARTITIONS:
+        extrapolated = len(layer) * (len(layer) / len(earlier)) ** min(graph.size - 1 - vertex, 4)
+        if len(layer) > _MIN_TO_EXTRAPOLATE and extrapolated > 2 * MAX_PARTITIONS:
             raise _too_many(graph)
     quotients: Counter[Multigraph] = Counter()
     for (sizes, edges, _), weight in layer.items():

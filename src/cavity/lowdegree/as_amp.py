@@ -11,8 +11,8 @@ import numpy as np
 from cavity.algorithms import onsager
 from cavity.algorithms.loop import Schedule, iterate
 from cavity.graphs.trees import Tree, branches, removals
-from cavity.lowdegree.float_projection import HermiteSeries, climb_in_floats
-from cavity.lowdegree.observed import OVERFLOW, Observed
+from cavity.lowdegree.float_projection import HermiteSeries, float_recursion
+from cavity.lowdegree.observed import OVERFLOW, ObservedMatrix
 from cavity.lowdegree.problem import SideMoments
 from cavity.lowdegree.tree_messages import joined_branches
 from cavity.numerics.status import Status
@@ -39,7 +39,7 @@ def plan_stages(sides: Sequence[SideMoments], degree: int) -> tuple[list[list[St
     So the Onsager term needs no memory, and has the same form as that of Bayes AMP.
     """
     stages: list[list[Stage]] = [[] for _ in sides]
-    for at, (levels, projections) in enumerate(climb_in_floats(sides, degree)):
+    for at, (levels, projections) in enumerate(float_recursion(sides, degree)):
         for side, level, projection, own in zip(sides, levels, projections, stages, strict=True):
             if at:
                 slope = sides[side.source].gain * (side.moments[2] - level.overlap)
@@ -49,17 +49,17 @@ def plan_stages(sides: Sequence[SideMoments], degree: int) -> tuple[list[list[St
 
 
 def run_stages(
-    matrix: Observed, sides: Sequence[SideMoments], stages: list[list[Stage]]
+    matrix: ObservedMatrix, sides: Sequence[SideMoments], stages: list[list[Stage]]
 ) -> list[Array]:
     """The estimate of each side, from one product for each stage."""
 
     def denoise(side: int, field: Array, last: onsager.Side[Any]) -> onsager.Denoised[Any]:
         innovations, linear, variance = last.denoised.detail
         stage = stages[side][len(innovations)]
-        surprise = (field - last.field)[:, 0] - stage.delta * linear
+        innovation = (field - last.field)[:, 0] - stage.delta * linear
         growth = 1 + stage.delta * variance
-        innovations = [*innovations, surprise / (math.sqrt(stage.delta * growth) or math.inf)]
-        detail = innovations, linear + variance / growth * surprise, variance / growth
+        innovations = [*innovations, innovation / (math.sqrt(stage.delta * growth) or math.inf)]
+        detail = innovations, linear + variance / growth * innovation, variance / growth
         estimate = stage.polynomial(innovations)[:, None]
         return onsager.Denoised(estimate, (np.array([[stage.onsager]]),), detail)
 
@@ -72,7 +72,7 @@ def run_stages(
     return [state.estimate[:, 0] for state in _sweep(matrix, starts, denoise, len(stages[0]))]
 
 
-def tree_polynomials_by_amp(matrix: Observed, trees: Sequence[Tree]) -> list[Array]:
+def tree_polynomials_by_amp(matrix: ObservedMatrix, trees: Sequence[Tree]) -> list[Array]:
     """The F_T of each side, up to a mean square of order 1/n, from AMP on a matrix of iterates.
 
     Column C of the field stands for the vector s(C) of `tree_messages`, and the denoiser maps a row
@@ -99,7 +99,7 @@ def tree_polynomials_by_amp(matrix: Observed, trees: Sequence[Tree]) -> list[Arr
 
 
 def _sweep(
-    matrix: Observed, starts: list[onsager.Denoised[Any]], denoise: _Denoise, steps: int
+    matrix: ObservedMatrix, starts: list[onsager.Denoised[Any]], denoise: _Denoise, steps: int
 ) -> list[onsager.Side[Any]]:
     """All sides advance together, so that after d steps each has degree d in the field."""
 

@@ -1,4 +1,4 @@
-"""Bounds on the least error, for degrees past the reach of a full solve."""
+"""Bounds on the least error, for degrees too high for a full solve."""
 
 import contextlib
 import math
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from flint import arb
 
-from cavity.lowdegree import reach
-from cavity.lowdegree.float_projection import climb_in_floats
+from cavity.lowdegree import max_degrees
+from cavity.lowdegree.float_projection import float_recursion
 from cavity.lowdegree.problem import (
     Model,
     SideMoments,
@@ -19,8 +19,8 @@ from cavity.lowdegree.problem import (
     read_sides,
     signal_polynomial,
 )
-from cavity.lowdegree.rationals import published
-from cavity.lowdegree.recursion import Level, climb
+from cavity.lowdegree.rationals import as_result
+from cavity.lowdegree.recursion import Level, run_recursion
 from cavity.lowdegree.reduced_projection import ReducedProjection
 from cavity.lowdegree.solvers import PrecisionLost
 from cavity.numerics import checks
@@ -28,8 +28,8 @@ from cavity.numerics.quadrature import gauss_hermite, mixture_rule
 from cavity.priors.channel import scalar_channel
 from cavity.priors.mixture import Mixture
 
-FACTORS = 20
-SOLVED = 18
+MAX_FACTORS = 20
+SOLVED_DEGREE = 18
 _MARGIN = 1e-10
 _FITTED_MARGIN = 1e-3
 # A Bayes error is the mean square of differences of targets, each rounded by this share.
@@ -48,7 +48,7 @@ class Bounds:
         return f"Bounds(degree={self.degree}, lower={self.lower:.10g}, upper={self.upper:.10g})"
 
 
-def bounds(model: Model, degree: int, *, target: Target = None, solved: int = SOLVED) -> Any:
+def bounds(model: Model, degree: int, *, target: Target = None, solved: int = SOLVED_DEGREE) -> Any:
     """`Bounds` on the limiting error up to degree 512, or a pair (u, v) of them.
 
     Degrees up to `solved` are computed in full. From there, the upper bound is the error of a
@@ -60,12 +60,12 @@ def bounds(model: Model, degree: int, *, target: Target = None, solved: int = SO
 
 
 def bounds_by_degree(
-    model: Model, degree: int, *, target: Target = None, solved: int = SOLVED
+    model: Model, degree: int, *, target: Target = None, solved: int = SOLVED_DEGREE
 ) -> list[Any]:
     """`bounds` at each degree from 0, for the price of the last."""
-    degree = reach.check_bounds(degree)
-    solved = min(checks.whole_number("solved", solved, 0, reach.FLOAT), degree)
-    sides = read_sides(model, 2 * max(min(FACTORS, degree), solved), target)
+    degree = max_degrees.check_bounds(degree)
+    solved = min(checks.whole_number("solved", solved, 0, max_degrees.FLOAT), degree)
+    sides = read_sides(model, 2 * max(min(MAX_FACTORS, degree), solved), target)
     return bounds_beyond(priors_of(model), sides, solved_levels(sides, solved), degree)
 
 
@@ -73,7 +73,7 @@ def solved_levels(sides: tuple[SideMoments, ...], degree: int) -> list[list[Leve
     """The levels from degree 0, as far towards `degree` as they keep ten digits."""
     known = []
     with contextlib.suppress(PrecisionLost):
-        for levels, _ in climb_in_floats(sides, degree):
+        for levels, _ in float_recursion(sides, degree):
             known.append(levels)
     return known
 
@@ -84,16 +84,18 @@ def bounds_beyond(
     known: list[list[Level]],
     degree: int,
 ) -> list[Any]:
-    """The bounds at each degree from 0. The sides need moments to 2 · min(FACTORS, degree)."""
+    """The bounds at each degree from 0. The sides need moments to 2 · min(MAX_FACTORS, degree)."""
     lowers = bayes_errors(priors, sides, known, degree)
-    uppers = known if len(known) > degree else _reduced(sides, known, degree, min(FACTORS, degree))
+    uppers = (
+        known if len(known) > degree else _reduced(sides, known, degree, min(MAX_FACTORS, degree))
+    )
     fitted = any(prior.is_fitted for prior in priors)
     found = []
     for at, both in enumerate(zip(lowers, uppers, strict=True)):
         margin = _FITTED_MARGIN if fitted and at >= len(known) else _MARGIN
         widened = []
         for side, lower, level in zip(sides, *both, strict=True):
-            upper = published(level.error)
+            upper = as_result(level.error)
             if at >= len(known):
                 lower = (
                     max(math.sqrt(lower) - _ROUNDING * float(arb(side.target_power).sqrt()), 0) ** 2
@@ -113,7 +115,7 @@ def _reduced(
         for index, side in enumerate(sides)
     ]
     try:
-        return list(climb(sides, projections, degree))
+        return list(run_recursion(sides, projections, degree))
     except PrecisionLost:
         # Rounded moments can make the matrix indefinite. With no factors it is only a constant.
         return _reduced(sides, known, degree, factors // 2)
@@ -126,7 +128,7 @@ def bayes_errors(
     degree: int,
 ) -> list[list[float]]:
     """The sum of the x_j is sufficient, so no polynomial beats the posterior mean given it."""
-    errors = [[published(level.error) for level in levels] for levels in known]
+    errors = [[as_result(level.error) for level in levels] for levels in known]
     overlaps = [float(level.overlap) for level in known[-1]]
     while len(errors) <= degree:
         gammas = [float(side.gain) * overlaps[side.source] for side in sides]

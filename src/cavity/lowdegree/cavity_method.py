@@ -9,7 +9,8 @@ With A = Y/√n, its diagonal set to zero, and the same functions f_t for all:
 
 A message to i leaves out what came from i, so the terms of z_i are nearly independent, as they are
 with fresh noise. The value z_k does hold A_ki f(z_i). Sent back along the same edge, that term
-meets A_ik again, and n such squares add up to an echo of order one. AMP subtracts its mean.
+meets A_ik again, and n such squares add up to a backtracking term of order one. Its mean is the
+Onsager term, which AMP subtracts.
 """
 
 import itertools
@@ -49,9 +50,9 @@ class Iterations:
     amp: Array
     uncorrected: Array
     echo: Array
-    """A f(z) less the next z: what a plain product adds to the messages."""
+    """The backtracking term A f(z) less the next z: what a plain product adds to the messages."""
     onsager: Array
-    """What AMP subtracts."""
+    """The Onsager term, which AMP subtracts."""
 
     def noise_power(self, fields: Array) -> Array:
         """The mean square of `fields - mean · θ` at each step, to set beside `variance`."""

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from cavity.denoisers import Polynomial
-from cavity.lowdegree import reach
+from cavity.lowdegree import max_degrees
 from cavity.lowdegree.bounding import (
-    FACTORS,
-    SOLVED,
+    MAX_FACTORS,
+    SOLVED_DEGREE,
     Bounds,
     bayes_errors,
     bounds_beyond,
@@ -27,7 +27,7 @@ from cavity.lowdegree.problem import (
     read_sides,
     signal_polynomial,
 )
-from cavity.lowdegree.rationals import published
+from cavity.lowdegree.rationals import as_result
 from cavity.lowdegree.recursion import first_level
 from cavity.priors.mixture import Mixture
 from cavity.theory.limits import limits
@@ -40,7 +40,7 @@ class Comparison:
     """Mean square errors as n → ∞. The sequences have an entry for each degree from 0."""
 
     best: tuple[Any, ...]
-    """Of the best polynomial: a number, or `Bounds` past the reach of a full solve."""
+    """Of the best polynomial: a number, or `Bounds` where the degree is too high to solve."""
     polynomial_amp: tuple[float, ...] | None
     """Of the best AMP with polynomial denoisers whose whole degree is no larger. Only for θ."""
     bayes_amp: tuple[float, ...]
@@ -60,15 +60,15 @@ class Comparison:
 
 def compare(model: Model, degree: int, exact: bool = False, *, target: Target = None) -> Any:
     """A `Comparison` up to this degree, or for the rectangular model a pair (u, v) of them."""
-    degree = reach.check_limit(degree, exact) if exact else reach.check_bounds(degree)
-    solved = degree if degree <= reach.FLOAT else SOLVED
+    degree = max_degrees.check_limit(degree, exact) if exact else max_degrees.check_bounds(degree)
+    solved = degree if degree <= max_degrees.FLOAT else SOLVED_DEGREE
     priors, ends = priors_of(model), limits(model)
-    sides = read_sides(model, 2 * max(solved, min(FACTORS, degree)), target)
+    sides = read_sides(model, 2 * max(solved, min(MAX_FACTORS, degree)), target)
     if exact:
         best = mmse_by_degree(model, degree, exact=True, target=target)
     else:
         known = solved_levels(sides, solved)
-        best = [per_side([published(level.error) for level in each]) for each in known]
+        best = [per_side([as_result(level.error) for level in each]) for each in known]
         best += bounds_beyond(priors, sides, known, degree)[len(known) :]
     by_degree = [each if isinstance(each, tuple) else (each,) for each in best]
     bayes_amp = bayes_errors(priors, sides, [[first_level(side) for side in sides]], degree)

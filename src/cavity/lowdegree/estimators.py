@@ -7,13 +7,13 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from cavity.lowdegree import reach
+from cavity.lowdegree import max_degrees
 from cavity.lowdegree.as_amp import plan_stages, run_stages, tree_polynomials_by_amp
-from cavity.lowdegree.exact_projection import climb_exactly
-from cavity.lowdegree.observed import OVERFLOW, Observed
+from cavity.lowdegree.exact_projection import exact_recursion
+from cavity.lowdegree.observed import OVERFLOW, ObservedMatrix
 from cavity.lowdegree.partitions import Index
 from cavity.lowdegree.problem import Model, Target, per_side, read_sides
-from cavity.lowdegree.rationals import published
+from cavity.lowdegree.rationals import as_result
 from cavity.lowdegree.tree_bases import Basis, tree_system
 from cavity.lowdegree.tree_messages import tree_polynomials
 from cavity.numerics.types import Array
@@ -33,11 +33,11 @@ class Estimator:
     method: Method
     mmse: Any
     target: Target = field(repr=False)
-    _evaluate: Callable[[Observed], list[Array]] = field(repr=False)
+    _evaluate: Callable[[ObservedMatrix], list[Array]] = field(repr=False)
 
     def __call__(self, data: Any) -> Any:
         with np.errstate(over="ignore", invalid="ignore"):
-            estimates = self._evaluate(Observed(data, self.model))
+            estimates = self._evaluate(ObservedMatrix(data, self.model))
         if not all(np.isfinite(estimate).all() for estimate in estimates):
             raise ValueError(OVERFLOW)
         return per_side(estimates)
@@ -51,13 +51,13 @@ class Estimator:
 
         It is a dict from α to the coefficient of Π_j He_(α_j)(x_j; δ_j).
         """
-        degree = reach.check_limit(self.degree, exact=True)
+        degree = max_degrees.check_limit(self.degree, exact=True)
         sides = read_sides(self.model, 2 * degree, exact=True)
         found: list[list[dict[Index, Fraction]]] = [[] for _ in sides]
-        for _, projections in climb_exactly(sides, degree):
+        for _, projections in exact_recursion(sides, degree):
             for own, projection in zip(found, projections, strict=True):
                 terms = projection.coefficients().items()
-                own.append({index: published(value, True) for index, value in terms})
+                own.append({index: as_result(value, True) for index, value in terms})
         return per_side(found)
 
 
@@ -78,20 +78,20 @@ def estimator(
     if method not in get_args(Method):
         raise ValueError(f"method is {method!r}, but must be one of {', '.join(get_args(Method))}.")
     if method == "products":
-        degree = reach.check_estimator(degree)
+        degree = max_degrees.check_estimator(degree)
         sides = read_sides(model, 2 * degree, target)
         stages, errors = plan_stages(sides, degree)
-        mmse = per_side([published(error) for error in errors])
+        mmse = per_side([as_result(error) for error in errors])
         return Estimator(
             model, degree, method, mmse, target, lambda matrix: run_stages(matrix, sides, stages)
         )
 
-    degree = reach.check_trees(degree, exact=False)
+    degree = max_degrees.check_trees(degree, exact=False)
     solved = tree_system(model, degree, basis="non-reversing", target=target)
     systems = solved if isinstance(solved, tuple) else (solved,)
     trees = systems[0].trees
 
-    def evaluate(matrix: Observed) -> list[Array]:
+    def evaluate(matrix: ObservedMatrix) -> list[Array]:
         if method == "messages":
             values = tree_polynomials(matrix.entries(), matrix.scale, trees)
         else:

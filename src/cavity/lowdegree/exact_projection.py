@@ -9,10 +9,10 @@ import numpy as np
 from flint import fmpq
 
 from cavity.graphs.multigraphs import count_matchings
-from cavity.lowdegree import reach
+from cavity.lowdegree import max_degrees
 from cavity.lowdegree.partitions import Index, indices_of_weight
 from cavity.lowdegree.problem import SideMoments, signal_polynomial
-from cavity.lowdegree.recursion import Level, climb
+from cavity.lowdegree.recursion import Level, run_recursion
 from cavity.lowdegree.solvers import least_squares
 
 
@@ -69,17 +69,19 @@ class ExactProjection:
         )
 
 
-def climb_exactly(
+def exact_recursion(
     sides: Sequence[SideMoments], degree: int
 ) -> Iterator[tuple[list[Level], list[ExactProjection]]]:
     """The levels at each degree from 0, with the projections as they then stand."""
     check_length(sides, degree, trees=False)
     projections = [ExactProjection(side) for side in sides]
-    return ((levels, projections) for levels in climb(sides, projections, degree))
+    return ((levels, projections) for levels in run_recursion(sides, projections, degree))
 
 
 def check_length(sides: Sequence[SideMoments], degree: int, trees: bool) -> None:
     """Refuse an exact limit whose digits, foreseen from the first degrees, are too many."""
-    if degree > reach.FORETELLING:
-        *_, levels = climb(sides, [ExactProjection(side) for side in sides], reach.FORETELLING)
-        reach.check_digits([level.overlap for level in levels], degree, trees)
+    if degree > max_degrees.PILOT:
+        *_, levels = run_recursion(
+            sides, [ExactProjection(side) for side in sides], max_degrees.PILOT
+        )
+        max_degrees.check_digits([level.overlap for level in levels], degree, trees)

@@ -10,10 +10,10 @@ import numpy as np
 from flint import fmpq, fmpq_mat
 
 from cavity.graphs.multigraphs import Multigraph, spanned
-from cavity.lowdegree import reach
+from cavity.lowdegree import max_degrees
 from cavity.lowdegree.finite_moments import FiniteMoments
 from cavity.lowdegree.problem import SideMoments, Target, read_sides, sizes_of, symmetric
-from cavity.lowdegree.rationals import published, published_array, rational
+from cavity.lowdegree.rationals import as_result, as_result_array, rational
 from cavity.lowdegree.solvers import least_squares
 from cavity.models.wigner import SpikedWigner
 from cavity.numerics import checks
@@ -74,7 +74,7 @@ def finite_system(
     diagonal: float | None = 2,
 ) -> FiniteSystem:
     """The system whose solution is `mmse(model, degree, n)`, for the symmetric model."""
-    degree = reach.check_finite(degree)
+    degree = max_degrees.check_finite(degree)
     (side,) = read_sides(symmetric(model, "finite_system"), 4 * degree, target, exact)
     (n,) = sizes_of(model, n)
     moments = FiniteMoments([side], [n], diagonal_variance(diagonal))
@@ -92,12 +92,12 @@ def finite_system(
     return FiniteSystem(
         n=n,
         graphs=tuple(graphs),
-        gram=published_array(gram, exact),
-        correlations=published_array(correlations, exact),
-        coefficients=published_array(solution, exact),
-        mmse=published(error, exact),
-        c=published_array(c.entries()) * scales,
-        M=published_array(matrix.tolist()) * np.outer(scales, scales),
+        gram=as_result_array(gram, exact),
+        correlations=as_result_array(correlations, exact),
+        coefficients=as_result_array(solution, exact),
+        mmse=as_result(error, exact),
+        c=as_result_array(c.entries()) * scales,
+        M=as_result_array(matrix.tolist()) * np.outer(scales, scales),
     )
 
 
@@ -139,7 +139,7 @@ def _equations(
     graphs = moments.graphs(degree if moments.scale else 0)
     correlations = [moments.correlation(graph) for graph in graphs]
     if exact:
-        reach.check_finite_digits(correlations, degree)
+        max_degrees.check_finite_digits(correlations, degree)
     return graphs, moments.gram(graphs), np.array(correlations)
 
 

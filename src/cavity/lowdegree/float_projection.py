@@ -18,10 +18,10 @@ from flint import fmpq
 
 from cavity.lowdegree.head import HEAD, Head, HermiteMoments, build_head, squared_slopes
 from cavity.lowdegree.partitions import Index, indices_of_weight, lowered
-from cavity.lowdegree.polishing import explained_by
+from cavity.lowdegree.precise_error import explained_by
 from cavity.lowdegree.problem import SideMoments, signal_polynomial
 from cavity.lowdegree.rationals import dyadic
-from cavity.lowdegree.recursion import Level, climb, first_level
+from cavity.lowdegree.recursion import Level, first_level, run_recursion
 from cavity.lowdegree.solvers import TOLERANCE, GrowingCholesky, PrecisionLost
 from cavity.numerics.hermite import hermite
 from cavity.numerics.threads import serial_blas
@@ -81,8 +81,8 @@ class FloatProjection:
         self.deltas.append(delta if delta * side.variance > _NEGLIGIBLE else fmpq(0))
         degree = len(self.deltas)
         if degree <= HEAD:
-            reach = self._degree if degree == HEAD else degree
-            self._head = build_head(self._moments, self.deltas, reach)
+            head_degree = self._degree if degree == HEAD else degree
+            self._head = build_head(self._moments, self.deltas, head_degree)
         if degree >= len(self._head.ends):
             raise PrecisionLost
         explained = [by_degree[degree] for by_degree in self._head.explained]
@@ -164,18 +164,20 @@ class FloatProjection:
         self._factor.extend(rows)
 
 
-def climb_in_floats(
+def float_recursion(
     sides: Sequence[SideMoments], degree: int
 ) -> Iterator[tuple[list[Level], list[FloatProjection]]]:
     """The levels at each degree from 0, with the projections as they then stand."""
     projections = [FloatProjection(side, degree) for side in sides]
-    nudged, shadow, cause = [side.nudged() for side in sides], None, "rounding"
-    if nudged != list(sides):
-        shadow = climb(nudged, [FloatProjection(side, degree) for side in nudged], degree)
+    perturbed, shadow, cause = [side.perturbed() for side in sides], None, "rounding"
+    if perturbed != list(sides):
+        shadow = run_recursion(
+            perturbed, [FloatProjection(side, degree) for side in perturbed], degree
+        )
         cause = "the rounding of the prior's moments"
     done = -1
     try:
-        for levels in climb(sides, projections, degree):
+        for levels in run_recursion(sides, projections, degree):
             for level, other in zip(levels, next(shadow) if shadow else levels, strict=True):
                 if abs(level.error - other.error) * 10**_DIGITS > level.error:
                     raise PrecisionLost

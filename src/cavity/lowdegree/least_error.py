@@ -2,12 +2,12 @@
 
 from typing import Any, Literal
 
-from cavity.lowdegree import reach
-from cavity.lowdegree.exact_projection import climb_exactly
+from cavity.lowdegree import max_degrees
+from cavity.lowdegree.exact_projection import exact_recursion
 from cavity.lowdegree.finite import diagonal_variance, finite_errors
-from cavity.lowdegree.float_projection import climb_in_floats
+from cavity.lowdegree.float_projection import float_recursion
 from cavity.lowdegree.problem import Model, Target, per_side, read_sides, sizes_of
-from cavity.lowdegree.rationals import dyadic, published, rational
+from cavity.lowdegree.rationals import as_result, dyadic, rational
 from cavity.lowdegree.tree_limit import solve_trees
 
 Method = Literal["recursion", "trees"]
@@ -35,8 +35,10 @@ def mmse(
 
     Floats reach degree 26, fractions 11 and a finite n 4. Past that, see `bounds`.
     """
-    options: Any = {"target": target, "diagonal": diagonal, "method": method}
-    return mmse_by_degree(model, degree, n, exact, **options)[-1]
+    errors = mmse_by_degree(
+        model, degree, n, exact, target=target, diagonal=diagonal, method=method
+    )
+    return errors[-1]
 
 
 def mmse_by_degree(
@@ -55,11 +57,11 @@ def mmse_by_degree(
     if n is not None and method == "trees":
         raise ValueError(f"n is {n}, but trees give only the limit. Leave out n or the method.")
     if n is not None:
-        degree = reach.check_finite(degree)
+        degree = max_degrees.check_finite(degree)
     elif method == "trees":
-        degree = reach.check_trees(degree, exact)
+        degree = max_degrees.check_trees(degree, exact)
     else:
-        degree = reach.check_limit(degree, exact)
+        degree = max_degrees.check_limit(degree, exact)
     variance = diagonal_variance(diagonal)
     sides = read_sides(model, (2 if n is None else 4) * degree, target, exact, rescale=True)
     if n is not None:
@@ -70,10 +72,10 @@ def mmse_by_degree(
         systems = [solve_trees(sides, at, exact) for at in range(degree, -1, -1)]
         errors = [[read(each.mmse) for each in by_side] for by_side in reversed(systems)]
     else:
-        steps = (climb_exactly if exact else climb_in_floats)(sides, degree)
+        steps = (exact_recursion if exact else float_recursion)(sides, degree)
         errors = [[level.error for level in levels] for levels, _ in steps]
     units = [side.error_unit for side in sides]
     return [
-        per_side([published(error * unit, exact) for error, unit in zip(each, units, strict=True)])
+        per_side([as_result(error * unit, exact) for error, unit in zip(each, units, strict=True)])
         for each in errors
     ]

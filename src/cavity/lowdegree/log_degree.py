@@ -22,7 +22,7 @@ MIN_N = 100
 MAX_POWER_STEPS = 60
 _AMP_STEPS = 8
 # The chance overlap may be this much below its usual size.
-_BAD_LUCK = 5
+_OVERLAP_MARGIN = 5
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -56,7 +56,7 @@ def growth(model: Model) -> float:
 def power_steps(model: Model, n: int) -> float:
     """The steps after which a chance overlap has become visible. Below the threshold, infinity."""
     factor = growth(model)
-    return math.log(_BAD_LUCK * math.sqrt(n)) / math.log(factor) if factor > 1 else math.inf
+    return math.log(_OVERLAP_MARGIN * math.sqrt(n)) / math.log(factor) if factor > 1 else math.inf
 
 
 def escape(model: Model, n: int, draws: int = 5, seed: Seed = 0) -> Escape:
@@ -82,7 +82,9 @@ def escape(model: Model, n: int, draws: int = 5, seed: Seed = 0) -> Escape:
     curves = []
     for _ in range(draws):
         sample = model.sample(n, rng, matrix_free=True)
-        options = {"start": rng.standard_normal(n), "signal": sample.signal, "seed": rng}
-        run = amp(sample.data, model, steps, denoiser=denoiser, **options)
+        start, signal = rng.standard_normal(n), sample.signal
+        run = amp(
+            sample.data, model, steps, denoiser=denoiser, start=start, signal=signal, seed=rng
+        )
         curves.append([np.ravel(step.alignment)[0] for step in run.history])
     return Escape(n, linear, np.median(curves, axis=0))

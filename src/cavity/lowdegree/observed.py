@@ -16,7 +16,7 @@ OVERFLOW = (
 )
 
 
-class Observed:
+class ObservedMatrix:
     """X = `scale` · Y. Side 0 has an entry for each row and side 1, if any, for each column."""
 
     def __init__(self, data: Any, model: Model) -> None:

@@ -1,6 +1,6 @@
-"""A model as the rational numbers that every route starts from.
+"""A model as the rational numbers that every method starts from.
 
-All routes use the matrix X = √(snr/n) Y. Its product with a vector f of estimates has the signal
+All methods use the matrix X = √(snr/n) Y. Its product with a vector f of estimates has the signal
 `gain · E[Θf] Θ` and noise of variance `gain · E f²`, so no square root appears anywhere. The
 symmetric model has one side, which is its own source. The rectangular model has two, u and v, each
 the source of the other.
@@ -47,7 +47,7 @@ class SideMoments:
     rounded: tuple[int, ...] = ()
     """The orders of the moments that are known only as floats."""
 
-    def nudged(self) -> "SideMoments":
+    def perturbed(self) -> "SideMoments":
         """The side with those moments off by a rounding error that centring magnifies."""
         moments = list(self.moments)
         for order in self.rounded:

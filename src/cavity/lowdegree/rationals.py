@@ -1,4 +1,4 @@
-"""Numbers into FLINT's fractions, which all routes compute with, and out again for users."""
+"""Numbers into FLINT's fractions, which all methods compute with, and out again for users."""
 
 from fractions import Fraction
 from typing import Any
@@ -40,7 +40,7 @@ def centre(ball: Any) -> Any:
     return fmpq(mantissa) * fmpq(2) ** int(exponent)
 
 
-def published(value: Any, exact: bool = False) -> Any:
+def as_result(value: Any, exact: bool = False) -> Any:
     """A result in the type that users get."""
     if exact:
         terms = int(value.numerator), int(value.denominator)
@@ -54,8 +54,8 @@ def published(value: Any, exact: bool = False) -> Any:
         ) from None
 
 
-def published_array(values: Any, exact: bool = False) -> Array:
+def as_result_array(values: Any, exact: bool = False) -> Array:
     array = np.asarray(values)
     if array.dtype != object and not exact:
         return array.astype(float)
-    return np.reshape([published(value, exact) for value in array.ravel().tolist()], array.shape)
+    return np.reshape([as_result(value, exact) for value in array.ravel().tolist()], array.shape)

@@ -34,7 +34,7 @@ def first_level(side: SideMoments) -> Level:
     return Level(side.moments[1] ** 2, side.target_variance)
 
 
-def climb(
+def run_recursion(
     sides: Sequence[SideMoments], projections: Sequence[PolynomialProjection], degree: int
 ) -> Iterator[list[Level]]:
     """The level of each side at degrees 0 to `degree`."""

@@ -17,7 +17,7 @@ import numpy as np
 from flint import arb, fmpq
 
 from cavity.lowdegree.problem import SideMoments, signal_polynomial
-from cavity.lowdegree.rationals import dyadic, published
+from cavity.lowdegree.rationals import as_result, dyadic
 from cavity.lowdegree.recursion import Level
 from cavity.lowdegree.solvers import GrowingCholesky
 
@@ -57,7 +57,7 @@ class ReducedProjection:
         usable = sizes < _MAX_BITS
         # Centring magnifies the rounding of moments that are known only as floats.
         for k in range(2, factors + 1):
-            value, other = (each.expect(centred ** (2 * k)) for each in (side, side.nudged()))
+            value, other = (each.expect(centred ** (2 * k)) for each in (side, side.perturbed()))
             usable[k] &= usable[k - 1] and abs(value - other) <= dyadic(_RIDGE / 10) * value
         self._factors = factors = int(np.count_nonzero(usable[1:]))
         self._moments = moments[: 2 * factors + 1]
@@ -79,7 +79,7 @@ class ReducedProjection:
 
     def add(self, delta: Any) -> Level:
         side, counts = self._side, self._counts
-        self._deltas.append(published(delta * side.variance))
+        self._deltas.append(as_result(delta * side.variance))
         weight = len(self._deltas)
         counts[1:, weight] = counts[:-1, weight - 1 :: -1] @ np.array(self._deltas)
         orders = np.flatnonzero(counts[:, weight] > _NEGLIGIBLE)

@@ -53,7 +53,7 @@ class GrowingCholesky:
             return
         if not np.isfinite(rows).all():
             raise PrecisionLost
-        # In column-major order, each stretch of columns goes to BLAS without a copy.
+        # In column-major order, each block of columns goes to BLAS without a copy.
         rows = np.asfortranarray(rows)
         new = np.arange(len(rows))
         rows[new, len(self) + new] *= 1 + ridge

@@ -18,7 +18,7 @@ from flint import fmpq
 from cavity.graphs.multigraphs import Multigraph, spanned
 from cavity.graphs.quotients import non_reversing
 from cavity.graphs.trees import Tree, rooted_trees
-from cavity.lowdegree import reach
+from cavity.lowdegree import max_degrees
 from cavity.lowdegree.finite_moments import FiniteMoments
 from cavity.lowdegree.problem import (
     Model,
@@ -29,7 +29,7 @@ from cavity.lowdegree.problem import (
     sizes_of,
     symmetric,
 )
-from cavity.lowdegree.rationals import published
+from cavity.lowdegree.rationals import as_result
 from cavity.lowdegree.tree_limit import TreeMoments, TreeSystem, solve_trees
 from cavity.models.wigner import SpikedWigner
 from cavity.numerics.hermite import gaussian_moment
@@ -51,7 +51,7 @@ def tree_system(
 ) -> Any:
     """The `TreeSystem` of the limit, or for the rectangular model a pair (u, v) of them."""
     _check_basis(basis)
-    degree = reach.check_trees(degree, exact)
+    degree = max_degrees.check_trees(degree, exact)
     sides = read_sides(model, 2 * degree, target, exact)
     systems = solve_trees(sides, degree, exact)
     if basis == "non-reversing":
@@ -67,10 +67,10 @@ def change_basis(model: Model, tree: Tree | str, to: Basis, exact: bool = False)
     """
     _check_basis(to)
     tree = _as_tree(tree)
-    degree = reach.check_trees(tree.size, False, "The number of edges")
+    degree = max_degrees.check_trees(tree.size, False, "The number of edges")
     changes = _injective_in_non_reversing(read_sides(model, 2 * degree, None, exact), degree)
     found = [(_inverted(change) if to == "injective" else change)[tree] for change in changes]
-    return per_side([{key: published(each[key], exact) for key in sorted(each)} for each in found])
+    return per_side([{key: as_result(each[key], exact) for key in sorted(each)} for each in found])
 
 
 def remainder(model: SpikedWigner, tree: Tree | str, n: int, exact: bool = False) -> Any:
@@ -91,7 +91,7 @@ def remainder(model: SpikedWigner, tree: Tree | str, n: int, exact: bool = False
                 terms[graph] -= weight * count * share
     graphs = [graph for graph, weight in terms.items() if weight and moments.labellings(graph)]
     weights = np.array([terms[graph] for graph in graphs], dtype=object)
-    return published(weights @ moments.gram(graphs) @ weights if graphs else 0, exact)
+    return as_result(weights @ moments.gram(graphs) @ weights if graphs else 0, exact)
 
 
 def _injective_in_non_reversing(
@@ -131,7 +131,7 @@ def _inverted(change: dict[Tree, _Combination]) -> dict[Tree, _Combination]:
 def _converted(system: TreeSystem, change: dict[Tree, _Combination], exact: bool) -> TreeSystem:
     position = {tree: index for index, tree in enumerate(system.trees)}
     inverse = [
-        [(position[tree], published(weight, exact)) for tree, weight in terms.items()]
+        [(position[tree], as_result(weight, exact)) for tree, weight in terms.items()]
         for terms in _inverted(change).values()
     ]
 
@@ -141,7 +141,7 @@ def _converted(system: TreeSystem, change: dict[Tree, _Combination], exact: bool
     coefficients = 0 * system.coefficients
     for value, terms in zip(system.coefficients, change.values(), strict=True):
         for tree, weight in terms.items():
-            coefficients[position[tree]] += value * published(weight, exact)
+            coefficients[position[tree]] += value * as_result(weight, exact)
     return replace(
         system,
         basis="non-reversing",

@@ -15,10 +15,10 @@ import numpy as np
 from flint import fmpq
 
 from cavity.graphs.trees import Tree, removals, rooted_trees
-from cavity.lowdegree import reach
+from cavity.lowdegree import max_degrees
 from cavity.lowdegree.exact_projection import check_length
 from cavity.lowdegree.problem import SideMoments
-from cavity.lowdegree.rationals import published, published_array
+from cavity.lowdegree.rationals import as_result, as_result_array
 from cavity.lowdegree.solvers import PrecisionLost, least_squares
 from cavity.numerics.types import Array
 
@@ -138,10 +138,11 @@ def solve_trees(sides: Sequence[SideMoments], degree: int, exact: bool) -> list[
         try:
             return _solved(TreeMoments(sides, degree, float), exact)
         except (PrecisionLost, OverflowError):
-            if degree > reach.EXACT_TREES:
+            if degree > max_degrees.EXACT_TREES:
                 raise PrecisionLost(
                     f"degree is {degree}, where for this model a solve over trees keeps fewer than "
-                    f"ten right digits. Lower it to {reach.EXACT_TREES}, or use the default method."
+                    f"ten right digits. Lower it to {max_degrees.EXACT_TREES}, or use the default "
+                    "method."
                 ) from None
     return _solved(TreeMoments(sides, degree), exact)
 
@@ -157,8 +158,8 @@ def _solved(moments: TreeMoments, exact: bool) -> list[TreeSystem]:
         )
         padded = [*solution, *[0] * (len(gram) - size)]
         arrays = gram, correlations, padded
-        gram, correlations, coefficients = (published_array(array, exact) for array in arrays)
-        mmse = published(error, exact)
+        gram, correlations, coefficients = (as_result_array(array, exact) for array in arrays)
+        mmse = as_result(error, exact)
         systems.append(
             TreeSystem(moments.trees, "injective", gram, correlations, coefficients, mmse)
         )

@@ -11,7 +11,7 @@ from cavity.algorithms.loop import Progress
 from cavity.algorithms.networks.sparse_spike import membership_fields
 from cavity.files.networks.objects import as_graph
 from cavity.graphs.networks import Network
-from cavity.networks.results import LEVEL, DenseGroup
+from cavity.networks.results import SIGNIFICANCE_LEVEL, DenseGroup
 from cavity.numerics import checks
 from cavity.numerics.threads import serial_blas
 from cavity.numerics.types import Array
@@ -24,7 +24,7 @@ _SPARSE = 100
 
 class _Candidate(NamedTuple):
     members: Array
-    surprise: float
+    significance: float
     """Minus the log of the bound on the p-value."""
     density: float
     background: float
@@ -55,40 +55,42 @@ def dense_group(
     sizes = _sizes_to_try(network, size)
     with serial_blas():
         fields = membership_fields(network, propensities, sizes, progress)
-    leads = list(zip(fields.T, sizes, strict=True))
+    rankings = list(zip(fields.T, sizes, strict=True))
     if network.mean_degree <= _SPARSE:
         # In a sparse graph a small clique barely moves the spectrum, but its triangles are rare.
-        reach = network.product(propensities[:, None])[:, 0].astype(float)
-        chance = reach**2 / (2 * propensities.sum())
-        excess = (network.triangles() - chance) / np.sqrt(1 + chance)
-        leads += [(excess, guess) for guess in sizes[:3]]
-    candidates = (_polish(matrix, propensities, field, guess, size) for field, guess in leads)
-    best = max(candidates, key=lambda candidate: candidate.surprise)
-    if best.surprise > -math.log(LEVEL):
+        neighbour_degrees = network.product(propensities[:, None])[:, 0].astype(float)
+        expected = neighbour_degrees**2 / (2 * propensities.sum())
+        excess = (network.triangles() - expected) / np.sqrt(1 + expected)
+        rankings += [(excess, guess) for guess in sizes[:3]]
+    candidates = (
+        _local_search(matrix, propensities, field, guess, size) for field, guess in rankings
+    )
+    best = max(candidates, key=lambda candidate: candidate.significance)
+    if best.significance > -math.log(SIGNIFICANCE_LEVEL):
         probabilities = _probabilities(matrix, propensities, best)
     else:
         probabilities = np.full(n, (size or 0) / n)
-        best = best if size else _Candidate(best.members[:0], best.surprise, math.nan, math.nan)
+        best = best if size else _Candidate(best.members[:0], best.significance, math.nan, math.nan)
     return DenseGroup(
         members=np.sort(best.members),
         probabilities=probabilities,
         density=best.density,
         background=best.background,
-        log_p_value=min(-best.surprise, 0.0),
+        log_p_value=min(-best.significance, 0.0),
         notes=source.notes,
         names=source.names,
     )
 
 
 def _propensities(network: Network) -> Array:
-    """Degrees, drawn to their mean as far as chance explains their spread.
+    """Degrees, shrunk to their mean by the share of their variance that chance explains.
 
     Where all nodes are alike, a member's slightly higher degree is the first sign of the group, and
     correcting for degrees would erase it.
     """
     mean, variance = network.mean_degree, float(network.degrees.var())
-    chance = mean * (1 - network.density) * (1 + 3 * math.sqrt(2 / network.size))
-    return np.asarray(mean + (1 - chance / max(variance, chance)) * (network.degrees - mean))
+    expected = mean * (1 - network.density) * (1 + 3 * math.sqrt(2 / network.size))
+    return np.asarray(mean + (1 - expected / max(variance, expected)) * (network.degrees - mean))
 
 
 def _sizes_to_try(network: Network, size: int | None) -> Array:
@@ -100,18 +102,18 @@ def _sizes_to_try(network: Network, size: int | None) -> Array:
     return np.unique(np.append(sizes, [size] if size else []).astype(int))
 
 
-def _polish(
+def _local_search(
     matrix: Any, propensities: Array, field: Array, guess: int, size: int | None
 ) -> _Candidate:
-    """Take the best leaders by `field`, rank all nodes by their links to them, and repeat."""
-    best = _best_leaders(matrix, propensities, field, guess, size)
-    members = np.argpartition(-field, guess)[:guess] if best.surprise < 0 else best.members
+    """Take the best top nodes by `field`, rank all nodes by their links to them, and repeat."""
+    best = _best_prefix(matrix, propensities, field, guess, size)
+    members = np.argpartition(-field, guess)[:guess] if best.significance < 0 else best.members
     for _ in range(_MAX_ROUNDS):
-        links, chance = _links(matrix, propensities, members)
-        found = _best_leaders(
-            matrix, propensities, (links - chance) / np.sqrt(1 + chance), len(members), size
+        links, expected = _links(matrix, propensities, members)
+        found = _best_prefix(
+            matrix, propensities, (links - expected) / np.sqrt(1 + expected), len(members), size
         )
-        if found.surprise > best.surprise:
+        if found.significance > best.significance:
             best = found
         elif members is best.members:
             break
@@ -127,40 +129,40 @@ def _links(matrix: Any, propensities: Array, members: Array) -> tuple[Array, Arr
     return links, propensities * others / propensities.sum()
 
 
-def _best_leaders(
+def _best_prefix(
     matrix: Any, propensities: Array, scores: Array, guess: int, size: int | None
 ) -> _Candidate:
-    """The first t nodes by `scores`, for the t at which their edges are most surprising.
+    """The first t nodes by `scores`, for the t at which their edges are most significant.
 
     Chance gives N pairs a density q with probability at most exp(-N KL(q ‖ p)), by Hoeffding's
     bound. There are C(n, t) sets of t nodes, and the weights 1/(t (t - 1)) on sizes add up to 1.
     """
     n = len(scores)
     pool = size or min(4 * guess + 20, max(n // 2, 3))
-    leaders = np.argpartition(-scores, pool - 1)[:pool]
-    leaders = leaders[np.argsort(-scores[leaders], kind="stable")]
-    edges = np.cumsum(np.bincount(sparse.tril(matrix[leaders][:, leaders]).row, minlength=pool))[1:]
-    weights, t = propensities[leaders], np.arange(2.0, pool + 1)
+    top = np.argpartition(-scores, pool - 1)[:pool]
+    top = top[np.argsort(-scores[top], kind="stable")]
+    edges = np.cumsum(np.bincount(sparse.tril(matrix[top][:, top]).row, minlength=pool))[1:]
+    weights, t = propensities[top], np.arange(2.0, pool + 1)
     pairs = t * (t - 1) / 2
-    chance = np.cumsum(weights[1:] * np.cumsum(weights)[:-1]) / propensities.sum()
-    q, p = edges / pairs, np.minimum(chance / pairs, 1 - 1e-9)
+    expected = np.cumsum(weights[1:] * np.cumsum(weights)[:-1]) / propensities.sum()
+    q, p = edges / pairs, np.minimum(expected / pairs, 1 - 1e-9)
     rates = np.where(q > p, rel_entr(q, p) + rel_entr(1 - q, 1 - p), 0)
     sets = gammaln(n + 1) - gammaln(t + 1) - gammaln(n - t + 1)
-    surprises = pairs * rates - sets - np.log(2 * pairs)
+    significances = pairs * rates - sets - np.log(2 * pairs)
     # Among sets within chance, the smallest always looks least bad, and would never grow.
-    at = pool - 2 if size else int(surprises.argmax())
-    if not size and surprises[at] < 0:
-        at = int((pairs * rates / (pairs * rates - surprises)).argmax())
-    return _Candidate(leaders[: at + 2], float(surprises[at]), float(q[at]), float(p[at]))
+    at = pool - 2 if size else int(significances.argmax())
+    if not size and significances[at] < 0:
+        at = int((pairs * rates / (pairs * rates - significances)).argmax())
+    return _Candidate(top[: at + 2], float(significances[at]), float(q[at]), float(p[at]))
 
 
 def _probabilities(matrix: Any, propensities: Array, group: _Candidate) -> Array:
     n, size = len(propensities), len(group.members)
-    links, chance = _links(matrix, propensities, group.members)
+    links, expected = _links(matrix, propensities, group.members)
     trials = size - np.bincount(group.members, minlength=n)
     pairs = size * (size - 1) / 2
     inside = (group.density * pairs + 0.5) / (pairs + 1)
-    outside = np.minimum(chance / trials, inside)
+    outside = np.minimum(expected / trials, inside)
     logs = links * np.log(inside / outside)
     logs += (trials - links) * np.log((1 - inside) / (1 - outside))
     return np.asarray(expit(logs + math.log(size / (n - size))))

@@ -10,7 +10,7 @@ from cavity.files.messages import counted
 from cavity.files.networks.objects import as_graph
 from cavity.graphs.networks import Network
 from cavity.networks.results import Communities
-from cavity.networks.search import Search
+from cavity.networks.search import GroupSearch
 from cavity.numerics import checks
 from cavity.numerics.status import Status
 from cavity.numerics.threads import serial_blas
@@ -48,7 +48,7 @@ def communities(
         _check_groups(groups, network)
     detached = _detached(network, groups)
     core = network.among(np.flatnonzero(~detached))
-    search = Search(core, checks.generator(seed), progress)
+    search = GroupSearch(core, checks.generator(seed), progress)
     with serial_blas():
         found = search.into_any_number() if groups is None else search.into(groups)
     grouping = found.grouping
@@ -102,14 +102,14 @@ def _check_groups(groups: int, network: Network) -> None:
 
 
 def _detached(network: Network, groups: int | None) -> Array:
-    """The nodes of pieces that are too small to be a group. No edge ties them to any other."""
-    pieces = network.pieces()
-    sizes = np.bincount(pieces)
+    """The nodes of connected components that are too small to be a group."""
+    components = network.components()
+    sizes = np.bincount(components)
     if groups is None:
         small = sizes < min(_SMALL_SHARE * sizes.max(), _NEVER_SMALL)
     else:
         small = sizes < _SMALL_SHARE * min(sizes.max(), sizes[sizes > 1].sum() / groups)
-    return np.asarray((small | (sizes == 1))[pieces])
+    return np.asarray((small | (sizes == 1))[components])
 
 
 def _embedding(extremes: Extremes, detached: Array) -> Array:

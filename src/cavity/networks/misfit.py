@@ -1,8 +1,8 @@
 """Allowing for structure that the block model does not explain.
 
-Belief propagation takes a node's neighbours for independent witnesses, which linked neighbours are
-not. And it weighs the nodes within one division, while groups that have groups of their own can be
-divided in many ways that fit about as well.
+Belief propagation treats a node's neighbours as independent, which fails if they are linked. Its
+probabilities are also conditional on one partition, while a network with nested groups has many
+partitions that fit about as well.
 """
 
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _NOTICEABLE_TRIANGLES = 0.02
 
 @dataclass(frozen=True)
 class Triangles:
-    """Shares of the paths of two edges: those that the groups close, and those closed beyond."""
+    """The transitivity that the block model predicts, and the excess that is observed."""
 
     expected: float
     excess: float
@@ -50,11 +50,11 @@ def count_triangles(network: Network, grouping: Grouping, rng: np.random.Generat
     return Triangles(expected, float(network.matrix()[i, j].mean()) - expected)
 
 
-def tempered(network: Network, grouping: Grouping, triangles: Triangles) -> Array:
-    """Beliefs that count d neighbours as d / (1 + (d - 1) excess), as in a correlated sample.
+def with_design_effect(network: Network, grouping: Grouping, triangles: Triangles) -> Array:
+    """Beliefs that count d neighbours as d / (1 + (d - 1) excess), by Kish's design effect.
 
-    The first guess rests on more than a node's neighbours, so it becomes a witness too, as far as
-    it agrees with the groups and as far as the neighbours are in doubt.
+    The first guess rests on more than a node's neighbours, so it counts as evidence too. Its
+    weight grows with its agreement with the groups and with the excess of triangles.
     """
     if not triangles.are_many or grouping.logs is None or grouping.guess is None:
         return grouping.beliefs
@@ -65,14 +65,14 @@ def tempered(network: Network, grouping: Grouping, triangles: Triangles) -> Arra
     return np.asarray(softmax(logs, axis=1))
 
 
-def half_of(network: Network, rng: np.random.Generator) -> Network:
+def random_half(network: Network, rng: np.random.Generator) -> Network:
     """An estimate from a random half differs from the whole's as that does from the truth."""
     sources, targets = sparse.triu(network.matrix()).coords
     kept = rng.permutation(network.edges) <= network.edges // 2
     return Network.from_matrix(adjacency(network.size, sources[kept], targets[kept]))
 
 
-def matched(beliefs: Array, reference: Array) -> Array:
+def aligned(beliefs: Array, reference: Array) -> Array:
     """With its groups in the order that agrees best with `reference`."""
     from scipy.optimize import linear_sum_assignment
 
@@ -80,7 +80,7 @@ def matched(beliefs: Array, reference: Array) -> Array:
 
 
 def with_labels_of(beliefs: Array, reference: Array) -> Array:
-    """`beliefs`, in which a group that is ahead of the one that `reference` chose falls level."""
+    """`beliefs`, capped so that each node keeps the most probable group of `reference`."""
     rows, labels = np.arange(len(beliefs)), reference.argmax(axis=1)
     own = beliefs[rows, labels]
     capped = np.minimum(beliefs, 0.999 * own[:, None])

@@ -8,8 +8,8 @@ import numpy as np
 from cavity.files.saving import savable, save
 from cavity.numerics.types import Array
 
-SURE = 0.9
-LEVEL = 0.01
+MIN_CONFIDENCE = 0.9
+SIGNIFICANCE_LEVEL = 0.01
 
 
 @savable
@@ -22,7 +22,7 @@ class Communities:
     probabilities: Array
     """n × k: under the fitted block model, or if that is refuted, the mean over refits."""
     detached: Array
-    """True for isolated nodes and small pieces. Their probabilities are the groups' shares."""
+    """True for isolated nodes and small components. Their probabilities are the groups' shares."""
     degrees: Array
     affinity: Array
     """k × k: the edges between two groups, over the number that their degrees alone would give."""
@@ -58,7 +58,7 @@ class Communities:
     @property
     def uncertain(self) -> Array:
         """True for detached nodes, and wherever the label has a probability below 0.9."""
-        return np.asarray(self.detached | (self.confidence < SURE))
+        return np.asarray(self.detached | (self.confidence < MIN_CONFIDENCE))
 
     @property
     def expected_accuracy(self) -> float:
@@ -100,7 +100,7 @@ class DenseGroup:
     @property
     def found(self) -> bool:
         """Whether the p-value is below 0.01."""
-        return bool(self.log_p_value < np.log(LEVEL))
+        return bool(self.log_p_value < np.log(SIGNIFICANCE_LEVEL))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a file for `cavity.load`."""

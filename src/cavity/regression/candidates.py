@@ -21,12 +21,12 @@ from cavity.numerics.status import Status
 from cavity.numerics.types import Array
 from cavity.priors.mixture import Mixture
 from cavity.regression.design import Design
-from cavity.regression.learning import NoiseLearner, PriorLearner, centred_mixture
+from cavity.regression.learning import NoiseLearner, SpikeSlabLearner, centred_mixture
 
-SETTLED = 1e-3
-_WARM = 3e-2
-_LOGIT_REACH = 1.0
-_FREE_REACH = 10.0
+TOLERANCE = 1e-3
+_WARM_START_TOLERANCE = 3e-2
+_LOGIT_PRIOR_SCALE = 1.0
+_COVARIATE_PRIOR_SD = 10.0
 
 
 @dataclass(frozen=True)
@@ -72,20 +72,20 @@ class RegressionTask:
         return isinstance(self.channel, Linear)
 
     @property
-    def prior_learner(self) -> PriorLearner:
-        return PriorLearner(math.inf if self.is_gaussian else _LOGIT_REACH)
+    def prior_learner(self) -> SpikeSlabLearner:
+        return SpikeSlabLearner(math.inf if self.is_gaussian else _LOGIT_PRIOR_SCALE)
 
     @property
-    def anchors(self) -> Array | None:
-        """A weak pull to 0 on each sample's covariate effects, in proportion to its leverage.
+    def pseudo_samples(self) -> Array | None:
+        """Rows that put a weak Gaussian prior on the covariates' effects, weighted by leverage.
 
-        Without it, a category of one sample, one class or no counts has no finite coefficient.
+        Without them, a category of one sample, one class or no counts has no finite coefficient.
         """
         known = self.design.free[:, 1:]
         if self.is_gaussian or not known.size:
             return None
-        pull = np.linalg.qr(known * np.sqrt(row_squares(known))[:, None]).R
-        return np.pad(pull / _FREE_REACH, [(0, 0), (1, 0)])
+        rows = np.linalg.qr(known * np.sqrt(row_squares(known))[:, None]).R
+        return np.pad(rows / _COVARIATE_PRIOR_SD, [(0, 0), (1, 0)])
 
     def first_prior(self, sparse: bool, variance: float | None = None) -> Mixture:
         variance = variance or 0.5 / self.design.shape[1]
@@ -99,13 +99,13 @@ class RegressionTask:
 
 
 @dataclass(frozen=True)
-class Route:
-    """Cheap pooled steps by `warmer`, if there is one, and then at most `steps` by `solver`."""
+class VampFitter:
+    """VAMP with cheap steps by `warm_start`, if it is given, then at most `steps` by `solver`."""
 
     task: RegressionTask
     y: Array
     solver: Solver
-    warmer: Solver | None
+    warm_start: Solver | None
     steps: int
     noise_learner: NoiseLearner
     damping: float = 0.3
@@ -117,37 +117,39 @@ class Route:
         vamp = Vamp(self.solver, self.y, learner)
         if after is not None and isinstance(after.belief, VampState):
             prior = task.first_prior(sparse, after.belief.prior.variance)
-            state = _under(task.prior_learner(prior, after.belief.evidence, 3), after.belief)
+            state = _with_prior(task.prior_learner(prior, after.belief.evidence, 3), after.belief)
         else:
             z = Normal(np.zeros_like(self.y) + task.offset, np.full((1, self.y.shape[1]), 0.5))
             state = vamp.start(task.first_prior(sparse), task.channel, task.first_guess(), z)
-            if self.warmer is not None:
-                state = self._run(replace(vamp, solver=self.warmer), state, 30, _WARM).state
+            if self.warm_start is not None:
+                state = self._run(
+                    replace(vamp, solver=self.warm_start), state, 30, _WARM_START_TOLERANCE
+                ).state
         # The scale of a classifier settles slowly, and is calibrated afterwards in any case.
-        settled = SETTLED * (1 if task.is_gaussian else 3 if self.y.shape[1] == 1 else 15)
-        # Columns that join and leave a working set keep a little imbalance alive.
-        settled = max(settled, 10 * SETTLED * isinstance(self.solver, WorkingSetSolver))
-        outcome = self._run(vamp, state, self.steps, settled)
+        tolerance = TOLERANCE * (1 if task.is_gaussian else 3 if self.y.shape[1] == 1 else 15)
+        # Columns that join and leave a working set leave a small imbalance that never decays.
+        tolerance = max(tolerance, 10 * TOLERANCE * isinstance(self.solver, WorkingSetSolver))
+        outcome = self._run(vamp, state, self.steps, tolerance)
         state = outcome.state
-        if sparse and (rival := task.prior_learner.rival(state.prior, state.evidence)):
-            outcome = self._run(vamp, _under(rival, state), self.steps // 2, settled)
+        if sparse and (better := task.prior_learner.better_shape(state.prior, state.evidence)):
+            outcome = self._run(vamp, _with_prior(better, state), self.steps // 2, tolerance)
             state = outcome.state
         parts = state.mean, state.posterior.variance, *self._free_and_held_out(state)
         return Candidate(*parts, noise_of(state), state, outcome.status)
 
     def _run(
-        self, vamp: Vamp, state: VampState, steps: int, settled: float
+        self, vamp: Vamp, state: VampState, steps: int, tolerance: float
     ) -> Outcome[VampState, None]:
         """Of the later states, the one nearest to a fixed point is kept, whatever the last does."""
         best, least, seen = state, math.inf, 0
 
-        def is_settled(state: VampState) -> bool:
+        def has_converged(state: VampState) -> bool:
             nonlocal best, least, seen
             with np.errstate(all="ignore"):
                 imbalance, seen = state.imbalance(), seen + 1
             if imbalance < least or (seen <= steps // 3 and math.isfinite(imbalance)):
                 best, least = state, imbalance
-            return imbalance < settled
+            return imbalance < tolerance
 
         pooled = not vamp.solver.individual or self.y.shape[1] > 1
         damping = self.pooled_damping if pooled else self.damping
@@ -158,7 +160,7 @@ class Route:
             Schedule(steps, damping=damping, adaptive=True, bound=1e9),
             self.task.progress,
             "Passing messages",
-            is_settled,
+            has_converged,
         )
         return replace(outcome, state=best)
 
@@ -171,22 +173,22 @@ class Route:
                 leverage = solver.leverage(width[:, 0], noise.item())[:, None]
                 fitted = solver.parts.left @ (solver.parts.rows @ state.mean)
                 held_out = leave_one_out(state.solved.samples, fitted, free, leverage)
-            return np.zeros((free.shape[1], 1)), self._with_all_freedom(state, held_out)
+            return np.zeros((free.shape[1], 1)), self._with_extra_freedom(state, held_out)
         z, spread = held_out
         fitted = z + spread * (response - z) / (spread + noise)
         return free.T @ fitted, held_out
 
-    def _with_all_freedom(self, state: VampState, held_out: Normal) -> Normal:
-        """A coefficient in doubt moves with the data more than any proper Gaussian site lets it.
+    def _with_extra_freedom(self, state: VampState, held_out: Normal) -> Normal:
+        """An uncertain coefficient has more degrees of freedom than a proper Gaussian site allows.
 
-        Held-out errors would be too small without the degrees of freedom that this adds.
+        Held-out errors would be too small without the extra ones.
         """
         precision, (z, spread) = state.evidence.precision, held_out
         allowed = 1 / (precision + 1 / state.solved.coefficients.variance)
         extra = max(float(np.sum(precision * (state.posterior.variance - allowed))), 0.0)
         noise = state.solved.samples.variance
-        spare = np.mean(noise / (spread + noise)) * len(z)
-        growth = 1 / max(1 - extra / (spare + self.noise_learner.spare), 0.5)
+        residual_df = np.mean(noise / (spread + noise)) * len(z)
+        growth = 1 / max(1 - extra / (residual_df + self.noise_learner.residual_df), 0.5)
         return Normal(self.y - growth * (self.y - z), growth * (spread + noise) - noise)
 
 
@@ -194,5 +196,5 @@ def noise_of(state: Belief) -> float:
     return state.channel.noise if isinstance(state.channel, Linear) else math.nan
 
 
-def _under(prior: Mixture, state: VampState) -> VampState:
+def _with_prior(prior: Mixture, state: VampState) -> VampState:
     return replace(state, prior=prior, posterior=prior.posterior(*state.evidence))

@@ -73,7 +73,7 @@ class Columns:
     def kept(self) -> Array:
         return np.flatnonzero(self.factors)
 
-    def spread(self, values: Array) -> Array:
+    def for_all_features(self, values: Array) -> Array:
         """Values for the design's columns, as values for all features."""
         every = np.zeros((len(self.mean), values.shape[1]))
         every[self.kept] = values[: len(self.kept)]
@@ -82,7 +82,10 @@ class Columns:
     def in_user_units(self, coef: Array, free: Array) -> tuple[Array, Array, Array]:
         """The coefficients of the features, those of the covariates, and the intercept."""
         free = free - self.design.overlap @ coef
-        features, known = self.spread(coef) * self.factors[:, None], self.to_known @ free[1:]
+        features, known = (
+            self.for_all_features(coef) * self.factors[:, None],
+            self.to_known @ free[1:],
+        )
         intercept = free[0] / math.sqrt(self.design.shape[0])
         intercept = intercept - self.mean @ features - self.known_mean @ known
         count = len(known) - len(self.unshrunk)
@@ -94,13 +97,15 @@ def prepare(
     source: Dataset | Operator,
     covariates: Array,
     unshrunk: Any,
-    tame: bool,
+    cap_entries: bool,
     rng: np.random.Generator,
 ) -> Columns:
-    """With `tame`, a column with extreme entries is scaled down further than its deviation asks."""
+    """With `cap_entries`, a column with extreme entries is scaled below unit variance."""
     n, p = source.shape
-    mean, deviation, gaps = _moments(source, rng)
-    notes = [f"Missing entries count as their feature's mean: {gaps:,} of them."] if gaps else []
+    mean, deviation, missing = _moments(source, rng)
+    notes = []
+    if missing:
+        notes.append(f"Missing entries count as their feature's mean: {missing:,} of them.")
     varies = deviation > 4e-15 * np.abs(mean)
     factors = np.divide(1, deviation, out=np.zeros(p), where=varies)
     chosen, known = _positions(unshrunk, source), covariates
@@ -116,7 +121,7 @@ def prepare(
             f"{free.shape[1]:,} coefficient(s). More samples than that are needed."
         )
     factors[chosen] = 0
-    design = Design(standardized(source, mean, factors), free, not gaps)
+    design = Design(standardized(source, mean, factors), free, not missing)
     if isinstance(source, Dataset):
         explained = row_squares(design.overlap.T) > n * (1 - 1e-5)
         if constant := np.count_nonzero(~varies):
@@ -124,7 +129,7 @@ def prepare(
         if explained.any():
             notes.append(f"The covariates determine {explained.sum():,} feature(s), which get 0.")
         factors[explained] = 0
-        if tame and n * p <= _MAX_SCANNED:
+        if cap_entries and n * p <= _MAX_SCANNED:
             # A column that few samples set is free to fit them, and would give a new sample with a
             # larger entry a confident and wild prediction.
             factors /= np.maximum(design.largest_entries() / _MAX_ENTRY, 1)
@@ -141,15 +146,15 @@ def prepare(
 
 
 def _moments(source: Dataset | Operator, rng: np.random.Generator) -> tuple[Array, Array, int]:
-    """Each column's mean, its deviation once gaps are filled with that, and the count of gaps."""
+    """Each column's mean, its deviation after mean imputation, and the count of missing entries."""
     n, p = source.shape
     if isinstance(source, Dataset):
         summary = source.matrix.summary()
         largest = max(summary.maximum, -summary.minimum)
         if not np.isfinite(summary.variances).all() or 0 < largest < 1e-150:
             raise ValueError(f"x reaches {largest:g}, which cannot be squared. Rescale it.")
-        gaps = n * p - int(summary.column_counts.sum())
-        return summary.means, np.sqrt(summary.variances * summary.column_counts / n), gaps
+        missing = n * p - int(summary.column_counts.sum())
+        return summary.means, np.sqrt(summary.variances * summary.column_counts / n), missing
     mean = checks.finite_array("The mean of x", source.rmatmat(np.full((n, 1), 1 / n))[:, 0])
     image = standardized(source, mean, np.ones(p)).matmat(rng.choice([-1.0, 1.0], (p, _PROBES)))
     common = np.full(p, math.sqrt(np.mean(image**2) / p))
@@ -181,7 +186,7 @@ def _free_basis(known: Array) -> tuple[Array, Array, Array]:
         return np.full((n, 1), n**-0.5), mean, np.empty((0, 0))
     centred = (known - mean) * (np.ptp(known, axis=0) > 0)
     sizes = np.maximum(np.abs(centred).max(axis=0), 1e-300)
-    basis, lengths, turn = np.linalg.svd(centred / sizes, full_matrices=False)
+    basis, lengths, rotation = np.linalg.svd(centred / sizes, full_matrices=False)
     real = lengths > 1e-9 * math.sqrt(n)
     free = np.column_stack([np.full(n, n**-0.5), basis[:, real]])
-    return free, mean, turn[real].T / lengths[real] * (sizes > 1e-300)[:, None] / sizes[:, None]
+    return free, mean, rotation[real].T / lengths[real] * (sizes > 1e-300)[:, None] / sizes[:, None]

@@ -1,4 +1,4 @@
-"""Finding the columns that could stand in for one another."""
+"""Finding correlated columns, between which an effect cannot be assigned."""
 
 from collections.abc import Iterator
 
@@ -19,10 +19,10 @@ _SKETCH_ROWS = 192
 _MAX_CHECKED = 4000
 
 
-def suspects(inclusion: Array, coef: Array, evidence: PriorEvidence) -> Array:
+def likely_effects(inclusion: Array, coef: Array, evidence: PriorEvidence) -> Array:
     """The columns that may have an effect, likeliest first.
 
-    Twins can each leave an effect to the other, and then only their coefficients show it.
+    Near-identical columns can each get a low inclusion probability, so coefficients count too.
     """
     strength = np.maximum(inclusion, coef**2 * evidence.precision.max()).max(axis=1)
     return np.argsort(-strength, kind="stable")[: np.count_nonzero(strength > _NOTICEABLE)]
@@ -42,7 +42,7 @@ def unit_columns(design: Array | Operator, rng: np.random.Generator) -> Array:
 
 
 def partners(ranked: Array, units: Array) -> Array:
-    """A row of its closest columns for each of `ranked`. It fills up a short row itself."""
+    """The columns most correlated with each of `ranked`. A short row is padded with its own."""
     count = min(_PARTNERS, units.shape[1])
     found = np.repeat(ranked[:, None], count, axis=1)
     for part, close in _correlations(ranked[:_MAX_CHECKED], units):
@@ -67,7 +67,7 @@ def confounded(ranked: Array, units: Array, limit: float) -> Array:
 
 
 def _correlations(ranked: Array, units: Array) -> Iterator[tuple[slice, Array]]:
-    """In size, between a stretch of `ranked` and every other column."""
+    """Absolute correlations between each block of `ranked` and every other column."""
     for part in slices(slice(0, len(ranked)), max(2**22 // units.shape[1], 16)):
         close = np.abs(units[:, ranked[part]].T @ units)
         close[np.arange(len(close)), ranked[part]] = 0

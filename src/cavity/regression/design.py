@@ -65,12 +65,12 @@ class Design:
         blocks = slices(slice(0, n), max(_BLOCK_ENTRIES // p, 2 * p))
 
         def share(part: list[slice]) -> tuple[Array, Array]:
-            gram, pull = np.zeros((p, p)), np.zeros((p, y.shape[1]))
+            gram, xty = np.zeros((p, p)), np.zeros((p, y.shape[1]))
             for rows in part:
                 block = self.stored(rows)
                 gram += block.T @ block
-                pull += block.T @ y[rows]
-            return gram, pull
+                xty += block.T @ y[rows]
+            return gram, xty
 
         if p > _MAX_IN_PARALLEL:
             return share(blocks)

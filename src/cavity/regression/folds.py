@@ -1,7 +1,7 @@
-"""Real refits without each fold, for where the formulas for held-out errors flatter a fit.
+"""Cross-validation folds, for where approximate leave-one-out errors are too optimistic.
 
-They ignore that leaving a sample out can change which columns are chosen. That matters with few
-samples.
+The approximation ignores that leaving a sample out can change which columns are chosen. That
+matters with few samples.
 """
 
 from collections.abc import Iterator
@@ -21,12 +21,12 @@ def has_few_samples(free: Array) -> bool:
 
 def folds(design: Array, free: Array, y: Array) -> Iterator[tuple[Array, Array, Array]]:
     """Each fold's rows, and the design and y less what the other rows fit on the free columns."""
-    # Dealt by the ranks of y, the folds do not depend on the order of the rows. They are shuffled,
+    # Assigned by the ranks of y, the folds do not depend on the order of the rows. They are shuffled,
     # since a fold that is balanced in y resembles the other rows more than new samples would.
     ranks = np.argsort(np.argsort(y.round(9), kind="stable"))
-    dealt = np.random.default_rng(0).permutation(len(y))[ranks] % FOLDS
+    assigned = np.random.default_rng(0).permutation(len(y))[ranks] % FOLDS
     both = np.column_stack([design, y])
     for fold in range(FOLDS):
-        out = dealt == fold
+        out = assigned == fold
         rest = both - np.dot(free, np.linalg.pinv(free[~out], rcond=1e-6) @ both[~out])
         yield out, rest[:, :-1], rest[:, -1]

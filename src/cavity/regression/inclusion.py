@@ -12,19 +12,19 @@ from cavity.operators.protocol import Operator
 from cavity.priors.mixture import Mixture
 from cavity.priors.posterior import normalise
 from cavity.regression.candidates import Candidates
-from cavity.regression.confounding import confounded, suspects, unit_columns
+from cavity.regression.confounding import confounded, likely_effects, unit_columns
 from cavity.regression.learning import (
-    PriorLearner,
+    SpikeSlabLearner,
     centred_mixture,
     component_terms,
     log_likelihood,
 )
 
 # In nats, over a Gaussian prior. Beyond it the share of zeros is known well enough to plug in.
-_DECISIVE = 12.0
+_DECISIVE_GAIN = 12.0
 # The correlation of two columns up to which their inclusion probabilities stay calibrated.
 _TRUSTED, _TRUSTED_IF_SAMPLED = 0.6, 0.95
-_FAR_FROM_SETTLED = 0.5
+_MAX_IMBALANCE = 0.5
 
 
 @dataclass(frozen=True)
@@ -39,42 +39,44 @@ class Inclusion:
 def inclusion_of(
     found: Candidates, design: Operator, coef: Array, is_outdone: bool, rng: np.random.Generator
 ) -> Inclusion:
-    """`coef` is the final fit, which may have outdone the sparse one by far."""
+    """`coef` is the stacked fit. `is_outdone` says that it predicts far better than the sparse."""
     belief, sampled = found.sparse.belief, found.sparse.inclusion
     if belief is None:
         return Inclusion(np.zeros_like(coef))
     if _is_decisive(belief):
-        chances = plugged_in(belief) if sampled is None else sampled
+        probabilities = plug_in_inclusion(belief) if sampled is None else sampled
     else:
-        chances = _averaged(belief.evidence, belief.prior.power, sampled).reshape(coef.shape)
-    density = float(chances.mean())
-    if is_outdone or (isinstance(belief, VampState) and not belief.imbalance() < _FAR_FROM_SETTLED):
+        probabilities = _model_averaged(belief.evidence, belief.prior.power, sampled).reshape(
+            coef.shape
+        )
+    density = float(probabilities.mean())
+    if is_outdone or (isinstance(belief, VampState) and not belief.imbalance() < _MAX_IMBALANCE):
         note = (
             "Inclusion probabilities are withheld, because message passing found no good sparse "
             "fit. Predictions rest on held-out errors, and are not affected."
         )
-        return Inclusion(np.full_like(chances, np.nan), density, (note,))
+        return Inclusion(np.full_like(probabilities, np.nan), density, (note,))
     limit = _TRUSTED if sampled is None else _TRUSTED_IF_SAMPLED
     units = unit_columns(design if found.columns is None else found.columns, rng)
-    twins = confounded(suspects(chances, coef, belief.evidence), units, limit)
-    if not twins.any():
-        return Inclusion(chances, density)
+    correlated = confounded(likely_effects(probabilities, coef, belief.evidence), units, limit)
+    if not correlated.any():
+        return Inclusion(probabilities, density)
     note = (
-        f"Inclusion probabilities are withheld for {twins.sum():,} features that are correlated "
-        f"beyond {limit} with another, where one of the two may have an effect. Predictions are "
-        "not affected."
+        f"Inclusion probabilities are withheld for {correlated.sum():,} features that are "
+        f"correlated beyond {limit} with another, where one of the two may have an effect. "
+        "Predictions are not affected."
     )
-    return Inclusion(np.where(twins[:, None], np.nan, chances), density, (note,))
+    return Inclusion(np.where(correlated[:, None], np.nan, probabilities), density, (note,))
 
 
 def _is_decisive(belief: Belief) -> bool:
     evidence, power = belief.evidence, np.array([belief.prior.power])
-    gaussian = PriorLearner()(centred_mixture(np.ones(1), power), evidence, 5)
+    gaussian = SpikeSlabLearner()(centred_mixture(np.ones(1), power), evidence, 5)
     gain = belief.posterior.log_partition.sum() - log_likelihood(gaussian, evidence)
-    return bool(gain >= _DECISIVE)
+    return bool(gain >= _DECISIVE_GAIN)
 
 
-def plugged_in(belief: Belief) -> Array:
+def plug_in_inclusion(belief: Belief) -> Array:
     """Under the learnt prior: the posterior odds are the prior odds times the Bayes factor."""
     evidence, prior = belief.evidence, belief.prior
     # Beside a wide slab, one that is narrower than the noise cannot be told from the atom.
@@ -90,10 +92,10 @@ def plugged_in(belief: Belief) -> Array:
     return np.asarray(expit(log_marginal(slabs) - log_marginal(~slabs)))
 
 
-def _averaged(evidence: PriorEvidence, variance: float, sampled: Array | None) -> Array:
-    """Averaged over priors, since many fit about as well.
+def _model_averaged(evidence: PriorEvidence, variance: float, sampled: Array | None) -> Array:
+    """Bayesian model averaging over priors, since many fit about as well.
 
-    Beforehand, "no effect at all" has odds of 8 to 1. Otherwise either no coefficient is zero,
+    A priori, "no effect at all" has odds of 8 to 1. Otherwise either no coefficient is zero,
     or the share of effects is uniform in its log. So is the variance that they explain. Given that
     some are zero, the `sampled` probabilities stand in for those from the evidence alone.
     """

@@ -51,19 +51,22 @@ class ErrorLaw:
 
 
 def gaussian_errors(
-    design: Operator, misses: Array, used: Array, noise: float, variances: Array
+    design: Operator, residuals: Array, used: Array, noise: float, variances: Array
 ) -> ErrorLaw:
-    """From held-out `misses`, the noise and the coefficients' variances, all in standard units."""
-    power, count = float(np.mean(misses[used] ** 2)), int(used.sum())
+    """From held-out `residuals`, the noise and the coefficients' variances, in standard units."""
+    power, count = float(np.mean(residuals[used] ** 2)), int(used.sum())
     base = min(noise / power, 1.0) if power and variances.any() else 1.0
     leverage = np.sqrt((1 - base) * variances / (variances.sum() + 1e-300))
     law = ErrorLaw(math.sqrt(power), base, leverage, np.ones(len(_LEVELS)), count)
     if not power:
         return law
     if base < 0.98:
-        misses = misses / np.sqrt(law.variances(design))
-    power = float(np.mean(misses[used] ** 2))
-    sizes, shape = np.abs(misses[used][:: count // _MAX_SORTED + 1]) / math.sqrt(power), law.shape
+        residuals = residuals / np.sqrt(law.variances(design))
+    power = float(np.mean(residuals[used] ** 2))
+    sizes, shape = (
+        np.abs(residuals[used][:: count // _MAX_SORTED + 1]) / math.sqrt(power),
+        law.shape,
+    )
     # Normal quantiles vary less than the sample's own, so they stay unless the sample refutes them.
     if abs(sizes.mean() - math.sqrt(2 / math.pi)) > 2.5 * _SIZE_SPREAD / math.sqrt(len(sizes)):
         levels = np.minimum(_LEVELS, 1 - 1 / (len(sizes) + 1))

@@ -21,10 +21,10 @@ from cavity.regression.columns import Columns, as_features, covariate_values, pr
 from cavity.regression.copies import find_copies
 from cavity.regression.fit import Regression
 from cavity.regression.inclusion import Inclusion, inclusion_of
+from cavity.regression.methods import fit_candidates, fit_free_columns
 from cavity.regression.response import Response, as_response
 from cavity.regression.ridge import predictable
-from cavity.regression.routes import fit_candidates, fit_free_columns
-from cavity.regression.stacking import Blend, blend, losses
+from cavity.regression.stacking import StackedFit, losses, stack
 
 _ROUNDING = 1e-14
 _SMALL_SIDE = 700
@@ -109,14 +109,14 @@ def _fit(
     target = standard.target
     task = RegressionTask(design, target, response.channel, response.offset, rng, progress)
     found = fit_candidates(task) if len(columns.kept) and np.ptp(target) else fit_free_columns(task)
-    mixed = blend(found, response, target, used)
-    predictions = found.sparse.held_out.mean, mixed.held_out
+    stacked = stack(found, response, target, used)
+    predictions = found.sparse.held_out.mean, stacked.held_out
     own, best = (np.mean((target - z)[used] ** 2) for z in predictions)
     is_outdone = task.is_gaussian and bool(own > _FAR_WORSE * best + 1e-9)
-    inclusion = inclusion_of(found, design.operator, mixed.coef, is_outdone, rng)
-    unsettled = found.sparse.status is not Status.CONVERGED and mixed.sparse_share > 0.5
+    inclusion = inclusion_of(found, design.operator, stacked.coef, is_outdone, rng)
+    unsettled = found.sparse.status is not Status.CONVERGED and stacked.sparse_share > 0.5
     status = Status.UNSETTLED if unsettled else Status.CONVERGED
-    return _assemble(columns, response, standard, mixed, inclusion, found.method, status)
+    return _assemble(columns, response, standard, stacked, inclusion, found.method, status)
 
 
 def _in_standard_units(response: Response, free: Array) -> _Standardised:
@@ -138,7 +138,7 @@ def _assemble(
     columns: Columns,
     response: Response,
     standard: _Standardised,
-    mixed: Blend,
+    stacked: StackedFit,
     inclusion: Inclusion,
     method: str,
     status: Status,
@@ -146,22 +146,22 @@ def _assemble(
     family, y, target, unit = response.family, response.values, standard.target, standard.unit
     used = predictable(columns.design.free)
     coef, covariate_coef, intercept = columns.in_user_units(
-        unit * mixed.coef, standard.known + unit * mixed.free
+        unit * stacked.coef, standard.known + unit * stacked.free
     )
-    variances = columns.spread(mixed.variance)
+    variances = columns.for_all_features(stacked.variance)
     coef_sd = unit * np.sqrt(variances) * columns.factors[:, None]
-    chances = columns.spread(inclusion.probabilities)
-    coef_sd[columns.unshrunk], chances[columns.unshrunk] = np.nan, 1
-    held_out, errors, noise = mixed.held_out, None, None
+    probabilities = columns.for_all_features(inclusion.probabilities)
+    coef_sd[columns.unshrunk], probabilities[columns.unshrunk] = np.nan, 1
+    held_out, errors, noise = stacked.held_out, None, None
     error = float(losses(family, target, held_out)[used].mean()) * unit * unit
     if family == "gaussian":
-        misses, noise = target - held_out, mixed.noise * unit * unit
+        residuals, noise = target - held_out, stacked.noise * unit * unit
         errors = intervals.gaussian_errors(
-            columns.design.standard, misses[:, 0], used, mixed.noise, mixed.variance[:, 0]
+            columns.design.standard, residuals[:, 0], used, stacked.noise, stacked.variance[:, 0]
         )
-        leverage = columns.spread(errors.leverage[:, None])[:, 0] * columns.factors
+        leverage = columns.for_all_features(errors.leverage[:, None])[:, 0] * columns.factors
         errors = replace(errors, deviation=unit * errors.deviation, leverage=leverage)
-        held_out = y - unit * misses
+        held_out = y - unit * residuals
         null_error = float(np.var(y - y[0], ddof=1)) * (1 + 1 / len(y))
         if not np.ptp(y):
             intercept = y[0]
@@ -179,7 +179,7 @@ def _assemble(
         coef=plain(coef),
         intercept=intercept if y.shape[1] > 1 else float(intercept[0]),
         coef_sd=plain(coef_sd),
-        inclusion=plain(chances),
+        inclusion=plain(probabilities),
         covariate_coef=plain(covariate_coef),
         family=family,
         classes=response.classes,
@@ -187,7 +187,7 @@ def _assemble(
         test_error=error,
         null_error=null_error,
         held_out=plain(held_out),
-        sparse_share=mixed.sparse_share,
+        sparse_share=stacked.sparse_share,
         density=inclusion.density,
         method=method,
         status=str(status),

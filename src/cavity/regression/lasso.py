@@ -66,22 +66,24 @@ def fit(design: Any, y: Any, penalty: float | None = None, seed: Seed = 0) -> La
     def solved(penalty: float, start: Array, tolerance: float) -> LassoFit:
         curvature = 1.05 * float(top.values[0])
         coef, status = solve_lasso(matrix, target, penalty, start[:, None], curvature, tolerance)
-        residual, spare = target - matrix.matmat(coef), m - int(np.count_nonzero(coef))
-        debiased = coef + matrix.rmatmat(residual) / (variance * max(spare, 1))
-        error = math.sqrt(np.sum(residual**2) / variance) / spare if spare > 0 else math.inf
+        residual, residual_df = target - matrix.matmat(coef), m - int(np.count_nonzero(coef))
+        debiased = coef + matrix.rmatmat(residual) / (variance * max(residual_df, 1))
+        error = (
+            math.sqrt(np.sum(residual**2) / variance) / residual_df if residual_df > 0 else math.inf
+        )
         return LassoFit(coef[:, 0], penalty, debiased[:, 0], error, status, independent)
 
-    def cautious(found: LassoFit) -> float:
+    def upper_error(found: LassoFit) -> float:
         # Near interpolation the standard error is itself a rough estimate, and often too small.
-        spare = max(m - int(np.count_nonzero(found.coef)), 1)
-        return found.standard_error * (1 + 2 / math.sqrt(spare))
+        residual_df = max(m - int(np.count_nonzero(found.coef)), 1)
+        return found.standard_error * (1 + 2 / math.sqrt(residual_df))
 
     if penalty is not None:
         return solved(checks.positive("penalty", penalty), np.zeros(n), 1e-8)
     best = last = solved(float(np.abs(matrix.rmatmat(target)).max()), np.zeros(n), 1e-4)
     for _ in range(_MAX_PENALTIES):
         last = solved(_RATIO * last.penalty, last.coef, 1e-4)
-        best = min(best, last, key=cautious)
+        best = min(best, last, key=upper_error)
         if last.standard_error > 1.1 * best.standard_error or np.count_nonzero(last.coef) > 0.8 * m:
             break
     return solved(best.penalty, best.coef, 1e-8)

@@ -29,7 +29,7 @@ def centred_mixture(weights: Array, variances: Array) -> Mixture:
     return Mixture(weights / weights.sum(), np.zeros(len(weights)), variances)
 
 
-class Terms(NamedTuple):
+class ComponentTerms(NamedTuple):
     """For each component N(mean, variance) and each coefficient: log Z and two of its slopes."""
 
     logs: Array
@@ -37,16 +37,16 @@ class Terms(NamedTuple):
     by_mean: Array
 
 
-def component_terms(means: Array, variances: Array, evidence: PriorEvidence) -> Terms:
+def component_terms(means: Array, variances: Array, evidence: PriorEvidence) -> ComponentTerms:
     """`Mixture.posterior` sums over the components, but Fisher scoring needs them apart."""
     field, precision = (part.ravel() for part in evidence)
     if precision.size not in (1, field.size):
         precision = np.broadcast_to(evidence.precision, evidence.field.shape).ravel()
     a, s = means[:, None], variances[:, None]
     shrink = 1 / (1 + s * precision)
-    slope = shrink * (field - a * precision)
+    gradient = shrink * (field - a * precision)
     logs = (shrink * ((s * field + 2 * a) * field - precision * a * a) + np.log(shrink)) / 2
-    return Terms(logs, (s * slope**2 + shrink - 1) / 2, slope)
+    return ComponentTerms(logs, (s * gradient**2 + shrink - 1) / 2, gradient)
 
 
 def log_likelihood(prior: Mixture, evidence: PriorEvidence) -> float:
@@ -54,25 +54,25 @@ def log_likelihood(prior: Mixture, evidence: PriorEvidence) -> float:
 
 
 @dataclass(frozen=True)
-class PriorLearner:
-    """Raises the likelihood of a mixture. A mean or a variance that is zero stays so.
+class SpikeSlabLearner:
+    """Raises the marginal likelihood of a mixture. A mean or a variance of zero stays zero.
 
-    Deviations are a priori exponential with mean `reach`. That settles them where the likelihood
+    Deviations are a priori exponential with mean `scale`. That settles them where the likelihood
     only rises, as it does for separable classes.
     """
 
-    reach: float = math.inf
+    scale: float = math.inf
 
     def __call__(self, prior: Mixture, evidence: PriorEvidence, moves: int = 1) -> Mixture:
         """The prior after some steps of Fisher scoring, in the logarithms of its parameters."""
         parts = np.array([prior.weights, prior.variances, prior.means])
-        value, slope, stiffness = self._terms(parts, evidence)
-        if not np.isfinite(stiffness).all():
+        value, gradient, information = self._terms(parts, evidence)
+        if not np.isfinite(information).all():
             return prior
         # A slab far narrower than the evidence can resolve is no slab, and could never widen again.
         least = 1e-4 / float(evidence.precision.max()) / math.sqrt(evidence.field.size)
         for _ in range(moves):
-            move = np.linalg.solve(stiffness, slope).reshape(3, -1)
+            move = np.linalg.solve(information, gradient).reshape(3, -1)
             move /= max(np.abs(move).max() / _MAX_MOVE, 1)
             for length in (1.0, 0.3, 0.1):
                 tried = parts * np.exp(length * move)
@@ -83,12 +83,12 @@ class PriorLearner:
                     break
             else:
                 break
-            parts, gain, (value, slope, stiffness) = tried, terms[0] - value, terms
+            parts, gain, (value, gradient, information) = tried, terms[0] - value, terms
             if gain < 1e-2:
                 break
         return Mixture(parts[0], parts[2], parts[1])
 
-    def rival(self, prior: Mixture, evidence: PriorEvidence) -> Mixture | None:
+    def better_shape(self, prior: Mixture, evidence: PriorEvidence) -> Mixture | None:
         """A prior of another shape that is clearly more likely than this atom and one slab."""
         (zero, share), slab = prior.weights, prior.variances[1]
         size, count = math.sqrt(slab), evidence.field.size
@@ -114,22 +114,24 @@ class PriorLearner:
         shares, totals = normalise(logs + np.log(weights)[:, None])
         scores = np.vstack([shares - weights[:, None], shares * by_log_variance, shares * by_mean])
         scores[-len(means) :] *= means[:, None]
-        cost, offset = np.sqrt(variances) / self.reach, np.abs(means) / self.reach
+        cost, offset = np.sqrt(variances) / self.scale, np.abs(means) / self.scale
         value = totals.sum() + _PSEUDO_COUNT * np.log(weights).sum() - cost.sum() - offset.sum()
         penalty = np.concatenate([_PSEUDO_COUNT * (1 - len(weights) * weights), -cost / 2, -offset])
-        stiffness = scores @ scores.T + np.diag(0.5 + np.concatenate([0 * cost, cost / 4, offset]))
-        return float(value), scores.sum(axis=1) + penalty, stiffness
+        information = scores @ scores.T + np.diag(
+            0.5 + np.concatenate([0 * cost, cost / 4, offset])
+        )
+        return float(value), scores.sum(axis=1) + penalty, information
 
 
 @dataclass(frozen=True)
 class NoiseLearner:
     """Moves the noise until held-out errors are as large as the model expects them to be.
 
-    `rest` is the squared length of the response in `spare` directions that the design cannot reach.
+    `rest` is the sum of squares in the `residual_df` directions outside the span of the design.
     """
 
     rest: float = 0.0
-    spare: int = 0
+    residual_df: int = 0
     moves: int = 1
 
     def __call__(self, channel: OutputChannel, y: Array, held_out: Normal) -> OutputChannel:
@@ -138,6 +140,6 @@ class NoiseLearner:
         noise, squares = channel.noise, (y - held_out.mean) ** 2
         for _ in range(self.moves):
             shares = noise / (held_out.variance + noise) + np.zeros_like(squares)
-            noise = (np.sum(squares * shares**2) + self.rest) / (shares.sum() + self.spare)
+            noise = (np.sum(squares * shares**2) + self.rest) / (shares.sum() + self.residual_df)
             noise = max(float(noise), MIN_NOISE)
         return Linear(noise) if math.isfinite(noise) else channel

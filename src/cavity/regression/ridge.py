@@ -22,18 +22,18 @@ def best_ridge(
     `rotated`.
     """
     left, rows, squares = parts
-    spare = len(y) - free.shape[1] - len(squares)
-    low = np.log10(squares[0]) - (6 if spare > 0 else 3)
+    residual_df = len(y) - free.shape[1] - len(squares)
+    low = np.log10(squares[0]) - (6 if residual_df > 0 else 3)
     penalties = 10 ** np.arange(np.log10(squares[-1]) + 4, low, -1 / _PENALTIES_A_DECADE)
     unfitted = penalties / (squares[:, None] + penalties)
     errors = (rest + (rotated**2).T @ unfitted**2)[0]
-    freedom = spare + unfitted.sum(axis=0)
+    freedom = residual_df + unfitted.sum(axis=0)
     if left is None:
         best = np.argmin(errors / freedom**2)
         z, odds = np.zeros_like(rotated), squares[:, None] / penalties[best]
     else:
-        outside = (y - left @ rotated) * (spare > 0)
-        room = np.maximum(1 - row_squares(left) - row_squares(free), 0)[:, None] * (spare > 0)
+        outside = (y - left @ rotated) * (residual_df > 0)
+        room = np.maximum(1 - row_squares(left) - row_squares(free), 0)[:, None] * (residual_df > 0)
 
         def held_out(at: slice, shares: Array) -> tuple[Array, Array]:
             slack = np.maximum(room[at] + left[at] ** 2 @ shares, 1e-14)
@@ -42,21 +42,21 @@ def best_ridge(
         losses = np.zeros(len(penalties))
         for start in range(0, len(y), _ROWS):
             at = slice(start, start + _ROWS)
-            misses = held_out(at, unfitted)[0][predictable(free[at])]
-            losses += row_squares(misses.T)
+            residuals = held_out(at, unfitted)[0][predictable(free[at])]
+            losses += row_squares(residuals.T)
         best = np.argmin(losses)
-        misses, slack = held_out(slice(None), unfitted[:, [best]])
+        residuals, slack = held_out(slice(None), unfitted[:, [best]])
         if len(y) <= _ROWS:
-            # A sample must have no say in the penalty that predicts it.
+            # Each sample is predicted with the penalty that is best for the others.
             every = held_out(slice(None), unfitted)[0]
             chosen = (losses - every**2 * predictable(free)[:, None]).argmin(axis=1)
-            misses = np.take_along_axis(every, chosen[:, None], axis=1)
-        z, odds = y - misses, 1 / slack - 1
+            residuals = np.take_along_axis(every, chosen[:, None], axis=1)
+        z, odds = y - residuals, 1 / slack - 1
     penalty, noise = penalties[best], max(errors[best] / freedom[best], MIN_NOISE)
     inverse = 1 / (squares + penalty)
-    told = np.einsum("ij,i,ij->j", rows, 1 / squares, rows)
+    resolution = np.einsum("ij,i,ij->j", rows, 1 / squares, rows)
     variance = np.einsum("ij,i,ij->j", rows, inverse / squares, rows)
-    variance = noise * (variance + np.where(told < 1 - 1e-9, 1 - told, 0) / penalty)
+    variance = noise * (variance + np.where(resolution < 1 - 1e-9, 1 - resolution, 0) / penalty)
     return rows.T @ (inverse[:, None] * rotated), variance[:, None], Normal(z, noise * odds), noise
 
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from cavity.algorithms.glm.beliefs import Normal
-from cavity.algorithms.glm.gibbs import STRIDE, Centres, Gibbs
+from cavity.algorithms.glm.gibbs import STRIDE, Gibbs, SlabMeans
 from cavity.algorithms.glm.vamp import VampState
 from cavity.numerics.types import Array
 from cavity.priors.mixture import Mixture
-from cavity.regression.candidates import Candidate, Route
-from cavity.regression.confounding import partners, suspects, unit_columns
+from cavity.regression.candidates import Candidate, VampFitter
+from cavity.regression.confounding import likely_effects, partners, unit_columns
 from cavity.regression.folds import folds, has_few_samples
-from cavity.regression.inclusion import plugged_in
+from cavity.regression.inclusion import plug_in_inclusion
 from cavity.regression.ridge import predictable
 
 _MIN_SWEEPS, _MAX_SWEEPS = 120, 2000
@@ -22,19 +22,21 @@ _VISIT_COST = 400
 _COST, _COST_OF_A_FOLD, _COST_OF_A_FIT = 2e8, 3e7, 2e9
 
 
-def sampled(fit: Candidate, route: Route, design: Array, spent: float = math.inf) -> Candidate:
+def gibbs_refined(
+    fit: Candidate, fitter: VampFitter, design: Array, spent: float = math.inf
+) -> Candidate:
     """With sampled inclusion probabilities, at a small share of the cost that is already `spent`.
 
-    `design` goes with `route.y`. With few samples, the chain gives the whole fit.
+    `design` goes with `fitter.y`. With few samples, the chain gives the whole fit.
     """
-    task, state = route.task, fit.belief
-    if route.y.shape[1] > 1 or not isinstance(state, VampState):
+    task, state = fitter.task, fit.belief
+    if fitter.y.shape[1] > 1 or not isinstance(state, VampState):
         return fit
-    inclusion, (n, p), free = plugged_in(state), task.design.shape, task.design.free
-    likely = suspects(inclusion, fit.coef, state.evidence)
+    inclusion, (n, p), free = plug_in_inclusion(state), task.design.shape, task.design.free
+    likely = likely_effects(inclusion, fit.coef, state.evidence)
     start = np.where(inclusion > 0.5, fit.coef, 0)[:, 0]
     if task.is_gaussian:
-        y, freedom = route.y[:, 0], float(n - free.shape[1])
+        y, freedom = fitter.y[:, 0], float(n - free.shape[1])
         noise = fit.noise + float(np.mean(fit.held_out.variance))
     else:
         (design, y), freedom, noise = _whitened(design, free, state.solved.samples), math.inf, 1.0
@@ -51,29 +53,29 @@ def sampled(fit: Candidate, route: Route, design: Array, spent: float = math.inf
 
     if not is_few:
         length = sweeps(min(_COST, spent / 100))
-        chain = gibbs.run(design, y, start, length, freedom, route.noise_learner.rest)
+        chain = gibbs.run(design, y, start, length, freedom, fitter.noise_learner.rest)
         return replace(fit, inclusion=chain.inclusion)
-    misses, length = np.empty(n), min(sweeps(_COST_OF_A_FOLD), _MAX_SWEEPS // 5)
+    residuals, length = np.empty(n), min(sweeps(_COST_OF_A_FOLD), _MAX_SWEEPS // 5)
     for out, rows, response in folds(design, free, y):
         refit = gibbs.run(rows[~out], response[~out], start, length, freedom - out.sum())
-        misses[out] = response[out] - rows[out] @ refit.mean[:, 0]
-    gibbs = replace(gibbs, noise=float(np.mean(misses[predictable(free)] ** 2)))
+        residuals[out] = response[out] - rows[out] @ refit.mean[:, 0]
+    gibbs = replace(gibbs, noise=float(np.mean(residuals[predictable(free)] ** 2)))
     chain = gibbs.run(design, y, start, sweeps(_COST_OF_A_FIT), freedom)
-    held_out = Normal((y - misses)[:, None], np.zeros((1, 1)))
+    held_out = Normal((y - residuals)[:, None], np.zeros((1, 1)))
     parts = chain.mean, chain.variance, fit.free, held_out, chain.noise
     return Candidate(*parts, state, inclusion=chain.inclusion)
 
 
-def _centres(prior: Mixture) -> Centres:
+def _centres(prior: Mixture) -> SlabMeans:
     """Those of the learnt slabs, if the effects were found to have about one size."""
     means, weights = (values[prior.means != 0].tolist() for values in (prior.means, prior.weights))
     if len(means) != 2:
-        return Centres()
-    return Centres(means[0], means[1], math.log(weights[0] / weights[1]))
+        return SlabMeans()
+    return SlabMeans(means[0], means[1], math.log(weights[0] / weights[1]))
 
 
 def _whitened(design: Array, free: Array, samples: Normal) -> tuple[Array, Array]:
-    """The stand-in responses of classes or counts, as a linear model with noise of variance 1."""
+    """The working responses of classes or counts, as a linear model with noise of variance 1."""
     deviation = np.sqrt(samples.variance)
     basis = np.linalg.qr(free / deviation)[0]
     both = np.hstack([design, samples.mean])

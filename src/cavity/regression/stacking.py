@@ -1,4 +1,4 @@
-"""Weighing the fits against each other, by how each predicts held-out samples."""
+"""Stacking: a convex combination of the fits, chosen by their held-out predictions."""
 
 import math
 from dataclasses import dataclass, replace
@@ -13,14 +13,14 @@ from cavity.regression.candidates import Candidate, Candidates
 from cavity.regression.response import Response
 
 _STEPS = 20
-# With more samples, none has much say in the weights that predict it.
+# With more samples, leaving one out hardly changes the weights.
 _MAX_LEFT_OUT = 1000
 # The prior deviation of the log of the factor that calibrates probabilities.
-_FACTOR_SPREAD = 0.5
+_LOG_TEMPERATURE_SD = 0.5
 
 
 @dataclass(frozen=True)
-class Blend:
+class StackedFit:
     coef: Array
     variance: Array
     free: Array
@@ -50,36 +50,36 @@ def losses(family: str, y: Array, z: Array) -> Array:
     return np.asarray(normalise(_logits(z))[1] - (y * z).sum(axis=1))
 
 
-def blend(found: Candidates, response: Response, y: Array, used: Array) -> Blend:
-    """The mean of all mixtures of the fits, each weighted by its likelihood on the rows `used`."""
+def stack(found: Candidates, response: Response, y: Array, used: Array) -> StackedFit:
+    """The mean of a grid of combinations, each weighted by its likelihood on the rows `used`."""
     fits = [found.sparse] if found.dense is found.sparse else [found.dense, found.sparse]
     fits += [found.lasso] if found.lasso else []
     if response.classes is not None:
-        fits = [_tempered(fit, response.family, y, used) for fit in fits]
-    mixtures, z = _mixtures(len(fits)), np.stack([fit.held_out.mean for fit in fits])
+        fits = [_temperature_scaled(fit, response.family, y, used) for fit in fits]
+    grid, z = _simplex_grid(len(fits)), np.stack([fit.held_out.mean for fit in fits])
     if len(y) > _MAX_LEFT_OUT and response.family == "gaussian":
-        misses = (y - z)[..., 0] * used
-        each = ((mixtures @ (misses @ misses.T)) * mixtures).sum(axis=1, keepdims=True)
+        residuals = (y - z)[..., 0] * used
+        each = ((grid @ (residuals @ residuals.T)) * grid).sum(axis=1, keepdims=True)
     else:
-        each = np.array([losses(response.family, y, mix) for mix in np.tensordot(mixtures, z, 1)])
+        each = np.array([losses(response.family, y, mix) for mix in np.tensordot(grid, z, 1)])
         each *= used
     totals = each.sum(axis=1, keepdims=True)
-    shares = likelihood_weights(response.family, totals, used.sum())[:, 0] @ mixtures
+    shares = likelihood_weights(response.family, totals, used.sum())[:, 0] @ grid
     if len(y) > _MAX_LEFT_OUT:
         held_out = np.tensordot(shares, z, 1)
     else:
-        without = likelihood_weights(response.family, totals - each, used.sum() - 1).T @ mixtures
+        without = likelihood_weights(response.family, totals - each, used.sum() - 1).T @ grid
         held_out = np.einsum("if,fik->ik", without, z)
 
-    def mixed(values: list[Any]) -> Array:
+    def averaged(values: list[Any]) -> Array:
         return np.tensordot(shares, np.array(values), 1)
 
-    coef = mixed([fit.coef for fit in fits])
+    coef = averaged([fit.coef for fit in fits])
     variances = [found.sparse.variance if fit.variance is None else fit.variance for fit in fits]
-    variance = mixed(variances) + mixed([(fit.coef - coef) ** 2 for fit in fits])
-    free, noise = mixed([fit.free for fit in fits]), float(mixed([fit.noise for fit in fits]))
+    variance = averaged(variances) + averaged([(fit.coef - coef) ** 2 for fit in fits])
+    free, noise = averaged([fit.free for fit in fits]), float(averaged([fit.noise for fit in fits]))
     sparse_share = 1 - float(shares[0]) * (len(fits) > 1)
-    return Blend(coef, variance, free, held_out, noise, sparse_share)
+    return StackedFit(coef, variance, free, held_out, noise, sparse_share)
 
 
 def likelihood_weights(family: str, totals: Array, samples: int) -> Array:
@@ -93,17 +93,17 @@ def likelihood_weights(family: str, totals: Array, samples: int) -> Array:
     return normalise(-totals / dispersion)[0]
 
 
-def _mixtures(count: int) -> Array:
+def _simplex_grid(count: int) -> Array:
     """An even grid of rows of shares that sum to 1."""
     steps = product(range(_STEPS + 1), repeat=count)
     return np.asarray(np.array([row for row in steps if sum(row) == _STEPS]) / _STEPS)
 
 
-def _tempered(fit: Candidate, family: str, y: Array, used: Array) -> Candidate:
-    """Scaled so that plain logistic probabilities are calibrated on held-out samples.
+def _temperature_scaled(fit: Candidate, family: str, y: Array, used: Array) -> Candidate:
+    """Temperature scaling, which calibrates the logistic probabilities on held-out samples.
 
-    Doubt about the coefficients should pull probabilities towards even, and a prior that is too
-    narrow should not. One factor does both, and keeps the model one that any software can apply.
+    Uncertain coefficients call for less extreme probabilities, and too narrow a prior for more
+    extreme ones. One factor corrects both, and the result is still a plain logistic model.
     """
     from scipy.optimize import minimize_scalar
 
@@ -111,7 +111,7 @@ def _tempered(fit: Candidate, family: str, y: Array, used: Array) -> Candidate:
 
     def cost(log_factor: float) -> float:
         loss = losses(family, y, math.exp(log_factor) * z).sum()
-        return float(loss + 0.5 * (log_factor / _FACTOR_SPREAD) ** 2)
+        return float(loss + 0.5 * (log_factor / _LOG_TEMPERATURE_SD) ** 2)
 
     best = minimize_scalar(cost, bounds=(-3, 2), method="bounded", options={"xatol": 1e-3})
     factor = math.exp(best.x)

@@ -22,7 +22,7 @@ class Normal(NamedTuple):
 
 
 class PriorEvidence(NamedTuple):
-    """What the data say of each coefficient, its own prior aside: `field` is γβ + √γ G."""
+    """The cavity field γβ + √γ G of each coefficient, which leaves out its own prior."""
 
     field: Array
     precision: Array
@@ -30,7 +30,7 @@ class PriorEvidence(NamedTuple):
 
 @dataclass(frozen=True)
 class Belief:
-    """Both sides of the model. `held_out` is each sample's z as the other samples predict it."""
+    """Both sides of the model. `held_out` is the cavity (leave-one-out) law of each z."""
 
     prior: Mixture
     channel: OutputChannel

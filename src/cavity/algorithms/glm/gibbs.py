@@ -16,7 +16,7 @@ from cavity.numerics.types import Array
 STRIDE = 4
 """Besides the likely columns, a sweep visits one column in this many."""
 
-# The share of effects is Beta(½, 3) beforehand.
+# The share of effects is Beta(½, 3) a priori.
 _EFFECTS, _ZEROS = 0.5, 3.0
 # The first guess of the noise counts as this many samples. With none, a wide design would explain
 # all of y, since the likelihood stays flat as the noise falls to 0.
@@ -26,7 +26,7 @@ _BURN_IN = 0.2
 _MIN_NOISE = 1e-10
 
 
-class Centres(NamedTuple):
+class SlabMeans(NamedTuple):
     """Effects gather around one of two values."""
 
     first: float = 0.0
@@ -55,9 +55,9 @@ class Gibbs:
     likely: Array
     partners: Array
     noise: float
-    """A first guess, which had better be too high."""
+    """A first guess, better too high than too low."""
     rng: np.random.Generator
-    centres: Centres = Centres()  # noqa: RUF009
+    centres: SlabMeans = SlabMeans()  # noqa: RUF009
 
     def run(
         self, design: Array, y: Array, start: Array, sweeps: int, freedom: float, rest: float = 0.0
@@ -89,14 +89,14 @@ def _chain(
     freedom: float,
     rest: float,
     sweeps: int,
-    centres: Centres,
+    centres: SlabMeans,
     rng: np.random.Generator,
 ) -> tuple[Array, float]:
     p, burnt = len(coef), int(_BURN_IN * sweeps)
     squares, totals = np.empty(p), np.zeros((4, p))
     for j in range(p):
         squares[j] = _dot(columns[j], columns[j])
-    # An effect is Cauchy beforehand, with its standard error for a scale.
+    # An effect is Cauchy a priori, with its standard error for a scale.
     width, noise, noises = guess / (squares.mean() + 1e-300), guess, 0.0
     slab = width
     for sweep in range(sweeps):
@@ -108,10 +108,12 @@ def _chain(
         slab = (size + width) / (2 * rng.standard_gamma((effects + 1) / 2))
         odds = math.log(rng.standard_gamma(effects + _EFFECTS) + 1e-300)
         odds -= math.log(rng.standard_gamma(p - effects + _ZEROS))
-        # Held high at first, the noise melts a start that has fitted it.
+        # The noise is held high at first, so that the chain can leave an overfitted start.
         if freedom < math.inf and 3 * sweep >= burnt:
-            missed = _dot(residual, residual) + rest + _NOISE_SAMPLES * guess
-            noise = max(missed / (2 * rng.standard_gamma((freedom + _NOISE_SAMPLES) / 2)), least)
+            squares_left = _dot(residual, residual) + rest + _NOISE_SAMPLES * guess
+            noise = max(
+                squares_left / (2 * rng.standard_gamma((freedom + _NOISE_SAMPLES) / 2)), least
+            )
         for visit in range(len(likely) + (p - sweep % STRIDE + STRIDE - 1) // STRIDE):
             a = b = sweep % STRIDE + STRIDE * (visit - len(likely))
             if visit < len(likely):
@@ -119,34 +121,39 @@ def _chain(
             own, centre = squares[a] / noise, _centre(coef[a], centres, slab, rng)
             field = _dot(columns[a], residual) / noise + own * coef[a]
             if a != b:
-                link, other = _dot(columns[a], columns[b]) / noise, squares[b] / noise
-                pull = _dot(columns[b], residual) / noise + other * coef[b] + link * coef[a]
-                field += link * coef[b]
+                cross, other = _dot(columns[a], columns[b]) / noise, squares[b] / noise
+                other_field = _dot(columns[b], residual) / noise + other * coef[b] + cross * coef[a]
+                field += cross * coef[b]
                 # First whether a has an effect, with b summed out. Then b, with a's size unknown.
-                gain, mean, spread = _effect(field, own, centre, slab)
+                log_bayes, mean, spread = _effect(field, own, centre, slab)
                 its_centre = _centre(coef[b], centres, slab, rng)
-                alone = _effect(pull, other, its_centre, slab)
+                alone = _effect(other_field, other, its_centre, slab)
                 beside = _effect(
-                    pull - link * mean, max(other - link * link * spread, 0.0), its_centre, slab
+                    other_field - cross * mean,
+                    max(other - cross * cross * spread, 0.0),
+                    its_centre,
+                    slab,
                 )
-                gain += _softplus(odds + beside[0]) - _softplus(odds + alone[0])
-                gain, mean, spread = beside if rng.random() < _expit(odds + gain) else alone
-                _set(columns, residual, coef, b, _draw(_expit(odds + gain), mean, spread, rng))
-                field -= link * coef[b]
-            gain, mean, spread = _effect(field, own, centre, slab)
-            chance = _expit(odds + gain)
-            _set(columns, residual, coef, a, _draw(chance, mean, spread, rng))
+                log_bayes += _softplus(odds + beside[0]) - _softplus(odds + alone[0])
+                log_bayes, mean, spread = (
+                    beside if rng.random() < _expit(odds + log_bayes) else alone
+                )
+                _set(columns, residual, coef, b, _draw(_expit(odds + log_bayes), mean, spread, rng))
+                field -= cross * coef[b]
+            log_bayes, mean, spread = _effect(field, own, centre, slab)
+            inclusion = _expit(odds + log_bayes)
+            _set(columns, residual, coef, a, _draw(inclusion, mean, spread, rng))
             if sweep >= burnt:
                 totals[0, a] += 1
-                totals[1, a] += chance
-                totals[2, a] += chance * mean
-                totals[3, a] += chance * (mean**2 + spread)
+                totals[1, a] += inclusion
+                totals[2, a] += inclusion * mean
+                totals[3, a] += inclusion * (mean**2 + spread)
         noises += noise * (sweep >= burnt)
     return totals, noises / (sweeps - burnt)
 
 
 @kernel
-def _centre(coef: float, centres: Centres, slab: float, rng: np.random.Generator) -> float:
+def _centre(coef: float, centres: SlabMeans, slab: float, rng: np.random.Generator) -> float:
     """The one that a coefficient came from, or would come from if it is 0."""
     first, second, odds = centres
     if first == second:
@@ -163,13 +170,13 @@ def _effect(
     """The log likelihood of an effect over that of 0, and its mean and variance."""
     shrink = 1 / (1 + slab * precision)
     mean = shrink * (centre + slab * field)
-    gain = field * mean + shrink * centre * (field - precision * centre) + math.log(shrink)
-    return gain / 2, mean, slab * shrink
+    log_bayes = field * mean + shrink * centre * (field - precision * centre) + math.log(shrink)
+    return log_bayes / 2, mean, slab * shrink
 
 
 @kernel
-def _draw(chance: float, mean: float, variance: float, rng: np.random.Generator) -> float:
-    return mean + math.sqrt(variance) * rng.standard_normal() if rng.random() < chance else 0.0
+def _draw(inclusion: float, mean: float, variance: float, rng: np.random.Generator) -> float:
+    return mean + math.sqrt(variance) * rng.standard_normal() if rng.random() < inclusion else 0.0
 
 
 @kernel
@@ -184,7 +191,7 @@ def _softplus(x: float) -> float:
 
 @kernel
 def _dot(first: Array, second: Array) -> float:
-    """In double precision, since the products of near twins all but cancel."""
+    """In double precision, since the products of near-identical columns almost cancel."""
     total = 0.0
     for i in range(len(first)):
         total += np.float64(first[i]) * second[i]

@@ -74,11 +74,11 @@ class _Pooled(Solver):
 
     def solve(self, sites: Sites) -> VampSolution:
         (centre, width), (_, noise) = sites
-        pull, fitted = self._fit(sites)
+        gradient, fitted = self._fit(sites)
         precision, leverage = self.law.shares(width, noise)
-        mean, leverage = centre + width * pull, leverage + self.free.shape[1] / len(fitted)
+        mean, leverage = centre + width * gradient, leverage + self.free.shape[1] / len(fitted)
         held_out = leave_one_out(sites.samples, fitted, self.free, leverage)
-        return VampSolution(mean, PriorEvidence(precision * mean + pull, precision), held_out)
+        return VampSolution(mean, PriorEvidence(precision * mean + gradient, precision), held_out)
 
 
 class SpectralSolver(_Pooled):
@@ -119,16 +119,20 @@ class IterativeSolver(_Pooled):
         if self._side == 0:
             current, size = self._outside_free(current), size - self.free.shape[1]
         current /= np.linalg.norm(current, axis=0)
-        steps, earlier, link = min(_LANCZOS_STEPS, size), np.zeros_like(current), np.zeros(probes)
+        steps, earlier, off_diagonal = (
+            min(_LANCZOS_STEPS, size),
+            np.zeros_like(current),
+            np.zeros(probes),
+        )
         tridiagonal = np.zeros((probes, steps + 1, steps))
         for step in range(steps):
-            image = self.design.gram_product(current, self._side) - link * earlier
+            image = self.design.gram_product(current, self._side) - off_diagonal * earlier
             level = np.einsum("ij,ij->j", current, image)
             image -= level * current
-            link = np.linalg.norm(image, axis=0)
-            link[link <= 1e-10 * np.abs(level)] = 0
-            tridiagonal[:, step, step], tridiagonal[:, step + 1, step] = level, link
-            earlier, current = current, image / np.where(link > 0, link, np.inf)
+            off_diagonal = np.linalg.norm(image, axis=0)
+            off_diagonal[off_diagonal <= 1e-10 * np.abs(level)] = 0
+            tridiagonal[:, step, step], tridiagonal[:, step + 1, step] = level, off_diagonal
+            earlier, current = current, image / np.where(off_diagonal > 0, off_diagonal, np.inf)
         values, vectors = np.linalg.eigh(tridiagonal[:, :steps])
         return values.clip(0).ravel(), vectors[:, 0].ravel() ** 2 * size / probes
 
@@ -137,8 +141,8 @@ class IterativeSolver(_Pooled):
 
         (centre, width), (response, noise) = sites
         response = self._outside_free(response)
-        gap = response - self.design.matmat(centre)
-        right = self.design.rmatmat(gap) if self._side else gap
+        residual = response - self.design.matmat(centre)
+        right = self.design.rmatmat(residual) if self._side else residual
 
         def apply(flat: Array) -> Array:
             block = flat.reshape(right.shape)
@@ -156,5 +160,5 @@ class IterativeSolver(_Pooled):
         self._last = known + cg(system, change, rtol=1e-2, atol=enough, maxiter=_MAX_PRODUCTS)[0]
         solved = self._last.reshape(right.shape)
         if self._side:
-            return solved, response - gap + width * self.design.matmat(solved)
+            return solved, response - residual + width * self.design.matmat(solved)
         return self.design.rmatmat(solved), response - noise * solved

@@ -20,7 +20,7 @@ class UnpooledSolver(Solver):
     individual = math.inf
     design: Array
     free: Array
-    anchors: Array | None = None
+    pseudo_samples: Array | None = None
     """More rows of `free`: samples with no features, the response 0 and the noise 1."""
 
     @staticmethod
@@ -39,34 +39,36 @@ class UnpooledSolver(Solver):
         self, centre: Array, width: Array, response: Array, noise: Array
     ) -> tuple[Array, Array, Array, Array, Array]:
         deviation, root = np.sqrt(noise), np.sqrt(width)
-        gap = (response - self.design @ centre) / deviation
+        residual = (response - self.design @ centre) / deviation
         # In these units every site has variance 1.
         scaled, free = self.design * root, self.free / deviation[:, None]
         scaled /= deviation[:, None]
-        if self.anchors is not None:
-            more = 0, len(self.anchors)
-            scaled, gap = np.pad(scaled, [more, (0, 0)]), np.pad(gap, more)
-            free = np.vstack([free, self.anchors])
+        if self.pseudo_samples is not None:
+            more = 0, len(self.pseudo_samples)
+            scaled, residual = np.pad(scaled, [more, (0, 0)]), np.pad(residual, more)
+            free = np.vstack([free, self.pseudo_samples])
         basis = np.linalg.qr(free)[0]
         if basis.size:
             scaled -= np.dot(basis, basis.T @ scaled)
-        gap -= basis @ (basis.T @ gap)
+        residual -= basis @ (basis.T @ residual)
         taken = row_squares(basis)
-        if len(gap) <= len(centre):
+        if len(residual) <= len(centre):
             whiten = inverse_factor(scaled @ scaled.T)
             white = lower_product(whiten, scaled)
             whiten -= np.dot(whiten @ basis, basis.T)
-            slope, shift = whiten.T @ (whiten @ gap), white.T @ (whiten @ gap)
-            told, spare = row_squares(white.T), row_squares(whiten.T)
-            untold = 1 - told
+            slope, shift = whiten.T @ (whiten @ residual), white.T @ (whiten @ residual)
+            resolution, slack = row_squares(white.T), row_squares(whiten.T)
+            variance_ratio = 1 - resolution
         else:
             whiten = inverse_factor(scaled.T @ scaled)
             white = lower_product(whiten, scaled.T)
-            shift = whiten.T @ (white @ gap)
-            slope, untold = gap - scaled @ shift, row_squares(whiten.T)
-            told, spare = 1 - untold, 1 - taken - row_squares(white.T)
+            shift = whiten.T @ (white @ residual)
+            slope, variance_ratio = residual - scaled @ shift, row_squares(whiten.T)
+            resolution, slack = 1 - variance_ratio, 1 - taken - row_squares(white.T)
         mean, n = centre + root * shift, len(response)
-        slope, spare = slope[:n], np.clip(spare[:n], MIN_SHARE, 1 - MIN_SHARE)
-        precision = np.maximum(told, MIN_SHARE) / np.maximum(untold, MIN_SHARE) / width
-        z = response - deviation * slope / spare
-        return mean, precision * mean + shift / root, precision, z, noise * (1 / spare - 1)
+        slope, slack = slope[:n], np.clip(slack[:n], MIN_SHARE, 1 - MIN_SHARE)
+        precision = (
+            np.maximum(resolution, MIN_SHARE) / np.maximum(variance_ratio, MIN_SHARE) / width
+        )
+        z = response - deviation * slope / slack
+        return mean, precision * mean + shift / root, precision, z, noise * (1 / slack - 1)

@@ -43,12 +43,12 @@ class WorkingSetSolver(Solver):
         rotated = response if left is None else left.T @ response
         noises = np.broadcast_to(noise, (1, centre.shape[1]))[0]
         solved = map(self._solve, centre.T, width.T, rotated.T, noises)
-        pull, precision, slope, freedom = map(np.column_stack, zip(*solved, strict=True))
-        mean, fitted = centre + width * pull, rotated - noise * slope
+        gradient, precision, slope, freedom = map(np.column_stack, zip(*solved, strict=True))
+        mean, fitted = centre + width * gradient, rotated - noise * slope
         fitted = fitted if left is None else left @ fitted
         leverage = (freedom + self.free.shape[1]) / len(response)
         held_out = leave_one_out(sites.samples, fitted, self.free, leverage)
-        return VampSolution(mean, PriorEvidence(precision * mean + pull, precision), held_out)
+        return VampSolution(mean, PriorEvidence(precision * mean + gradient, precision), held_out)
 
     def leverage(self, width: Array, noise: float) -> Array:
         """Of each sample, free columns included. `solve` uses only their mean."""
@@ -72,19 +72,19 @@ class WorkingSetSolver(Solver):
     ) -> tuple[Array, Array, Array, Array]:
         rows, common = self.parts.rows, width.min()
         inverse, own, factor, update = self._factors(width, noise)
-        gap = response - rows @ centre
-        slope = inverse * gap - update.T @ (update @ gap)
+        residual = response - rows @ centre
+        slope = inverse * residual - update.T @ (update @ residual)
         shared = inverse @ self._squared_rows
         # This product is most of a step, so only columns that cancel get double precision.
         taken = row_squares((update.astype(np.float32) @ self._single_rows).T).astype(float)
         left_over = np.minimum(shared - taken, 1 / common - shared + taken)
-        delicate = np.setdiff1d(np.flatnonzero(~(left_over > _SAFE_SHARE * taken)), own)
-        taken[delicate] = row_squares((update @ rows[:, delicate]).T)
-        stiffness = np.maximum(shared - taken, MIN_SHARE * shared)
-        untold = 1 - width * stiffness
+        inexact = np.setdiff1d(np.flatnonzero(~(left_over > _SAFE_SHARE * taken)), own)
+        taken[inexact] = row_squares((update @ rows[:, inexact]).T)
+        curvature = np.maximum(shared - taken, MIN_SHARE * shared)
+        variance_ratio = 1 - width * curvature
         # For a wide site both of those cancel, and the small factor gives them directly.
         kept = row_squares(factor.T)
-        stiffness[own] = np.maximum(1 - kept, MIN_SHARE) / (width[own] - common)
-        untold[own] = kept - common * stiffness[own]
-        precision = stiffness / np.maximum(untold, MIN_SHARE)
-        return rows.T @ slope, precision, slope, np.array([width @ stiffness])
+        curvature[own] = np.maximum(1 - kept, MIN_SHARE) / (width[own] - common)
+        variance_ratio[own] = kept - common * curvature[own]
+        precision = curvature / np.maximum(variance_ratio, MIN_SHARE)
+        return rows.T @ slope, precision, slope, np.array([width @ curvature])

@@ -18,7 +18,7 @@ _MAX_MEMORY = 6
 
 
 @dataclass(frozen=True)
-class Average:
+class DiagramAverage:
     """The average entry of a diagram, and its limit."""
 
     diagram: Diagram
@@ -27,7 +27,7 @@ class Average:
 
 
 @dataclass(frozen=True)
-class Memory:
+class OnsagerMemory:
     """A p_t - p_{t+1} for the paths p, against Σ_j κ_j p_{t+1-j}.
 
     `fitted` are the κ₁, …, κ_{t+1} that fit best. They are determined only if the spectrum has
@@ -44,8 +44,8 @@ class Memory:
 @dataclass(frozen=True, repr=False)
 class RotationalLimits:
     cumulants: tuple[float, ...]
-    averages: tuple[Average, ...]
-    memory: tuple[Memory, ...]
+    averages: tuple[DiagramAverage, ...]
+    memory: tuple[OnsagerMemory, ...]
 
     def __repr__(self) -> str:
         gap = max((abs(row.measured - row.predicted) for row in self.averages), default=0)
@@ -86,7 +86,7 @@ def rotational_limits(
     basis = np.linalg.qr(generator(seed).standard_normal((len(spectrum),) * 2)).Q
     matrix = (basis * spectrum) @ basis.T
     averages = tuple(
-        Average(diagram, limit, float(diagram.evaluate(matrix).mean()))
+        DiagramAverage(diagram, limit, float(diagram.evaluate(matrix).mean()))
         for diagram, limit in zip(chosen, predicted, strict=True)
     )
     values = np.array([path.evaluate(matrix) for path in paths])
@@ -94,9 +94,9 @@ def rotational_limits(
     return RotationalLimits(tuple(cumulants), averages, memory)
 
 
-def _memory(matrix: Array, paths: Array, cumulants: Sequence[float], t: int) -> Memory:
-    echo, earlier = matrix @ paths[t] - paths[t + 1], paths[t::-1]
-    fitted = np.linalg.lstsq(earlier.T, echo)[0]
-    long_error = np.mean((echo - np.array(cumulants[: t + 1]) @ earlier) ** 2)
-    short_error = np.mean((echo - cumulants[1] * paths[t - 1]) ** 2)
-    return Memory(t, tuple(fitted.tolist()), float(long_error), float(short_error))
+def _memory(matrix: Array, paths: Array, cumulants: Sequence[float], t: int) -> OnsagerMemory:
+    onsager, earlier = matrix @ paths[t] - paths[t + 1], paths[t::-1]
+    fitted = np.linalg.lstsq(earlier.T, onsager)[0]
+    long_error = np.mean((onsager - np.array(cumulants[: t + 1]) @ earlier) ** 2)
+    short_error = np.mean((onsager - cumulants[1] * paths[t - 1]) ** 2)
+    return OnsagerMemory(t, tuple(fitted.tolist()), float(long_error), float(short_error))

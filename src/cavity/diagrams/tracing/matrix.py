@@ -1,4 +1,4 @@
-"""A stand-in for the matrix, and for the matrices that a function builds from it."""
+"""A tracer for the matrix, and for the matrices that a function builds from it."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -6,14 +6,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from cavity.diagrams.arithmetic import not_polynomial, whole_exponent
-from cavity.diagrams.tracing.numpy_calls import StandIn
+from cavity.diagrams.tracing.numpy_calls import Tracer
 
 Product = Callable[[Any], Any]
 
 MAX_PARTS = 10_000
 
 
-class Matrix(StandIn):
+class TracedMatrix(Tracer):
     """A matrix known by its products with vectors: `right(x)` is M x and `left(x)` is Mᵀ x.
 
     Each product with it takes one with each of its `parts`, so `m = m @ m` doubles the cost.
@@ -33,10 +33,10 @@ class Matrix(StandIn):
         return self._one.size, self._one.size
 
     @property
-    def T(self) -> "Matrix":
-        return Matrix(self._one, self._left, self._right, self)
+    def T(self) -> "TracedMatrix":
+        return TracedMatrix(self._one, self._left, self._right, self)
 
-    def copy(self) -> "Matrix":
+    def copy(self) -> "TracedMatrix":
         return self
 
     def sum(self, axis: int | None = None) -> Any:
@@ -63,7 +63,7 @@ class Matrix(StandIn):
 
     def __matmul__(self, other: Any) -> Any:
         if _is_matrix(other):
-            return Matrix(
+            return TracedMatrix(
                 self._one, lambda x: self @ (other @ x), lambda x: (x @ self) @ other, self, other
             )
         return self._right(self._vector(other))
@@ -83,22 +83,24 @@ class Matrix(StandIn):
             )
         return value
 
-    def __add__(self, other: Any) -> "Matrix":
+    def __add__(self, other: Any) -> "TracedMatrix":
         if not _is_matrix(other):
             row = self._one * other
-            other = Matrix(self._one, lambda x: self._one * (row @ x), lambda x: row * x.sum())
-        return Matrix(
+            other = TracedMatrix(
+                self._one, lambda x: self._one * (row @ x), lambda x: row * x.sum()
+            )
+        return TracedMatrix(
             self._one, lambda x: self @ x + other @ x, lambda x: x @ self + x @ other, self, other
         )
 
-    def __mul__(self, other: Any) -> "Matrix":
+    def __mul__(self, other: Any) -> "TracedMatrix":
         if _is_matrix(other):
             raise _entrywise_refusal()
         # As in NumPy, a vector scales the columns.
         row = self._one * other
-        return Matrix(self._one, lambda x: self @ (row * x), lambda x: row * (x @ self), self)
+        return TracedMatrix(self._one, lambda x: self @ (row * x), lambda x: row * (x @ self), self)
 
-    def __pow__(self, exponent: object) -> "Matrix":
+    def __pow__(self, exponent: object) -> "TracedMatrix":
         raise _entrywise_refusal()
 
     def __radd__(self, other: Any) -> Any:
@@ -107,7 +109,7 @@ class Matrix(StandIn):
     def __rmul__(self, other: Any) -> Any:
         return self * other
 
-    def __neg__(self) -> "Matrix":
+    def __neg__(self) -> "TracedMatrix":
         return self * -1
 
     def __sub__(self, other: Any) -> Any:
@@ -119,11 +121,11 @@ class Matrix(StandIn):
     def __truediv__(self, other: Any) -> Any:
         return self * (self._one / other)
 
-    def __rtruediv__(self, other: Any) -> "Matrix":
+    def __rtruediv__(self, other: Any) -> "TracedMatrix":
         raise not_polynomial("Division by the matrix")
 
 
-class EntrywisePower(Matrix):
+class EntrywisePower(TracedMatrix):
     """The matrix of the entries of A to `power`. `product(x, power)` multiplies by it."""
 
     def __init__(
@@ -136,26 +138,26 @@ class EntrywisePower(Matrix):
         self._product, self._diagonal, self._power = product, diagonal, power
 
     @property
-    def T(self) -> "Matrix":
+    def T(self) -> "TracedMatrix":
         return self
 
     def diagonal(self) -> Any:
         return self._diagonal**self._power
 
-    def __mul__(self, other: Any) -> Matrix:
+    def __mul__(self, other: Any) -> TracedMatrix:
         if isinstance(other, EntrywisePower):
             return self._raised(self._power + other._power)
         return super().__mul__(other)
 
-    def __pow__(self, exponent: object) -> Matrix:
+    def __pow__(self, exponent: object) -> TracedMatrix:
         return self._raised(self._power * whole_exponent(exponent))
 
-    def _raised(self, power: int) -> Matrix:
+    def _raised(self, power: int) -> TracedMatrix:
         return EntrywisePower(self._one, self._product, self._diagonal, power)
 
 
 def _is_matrix(value: Any) -> bool:
-    return isinstance(value, Matrix) or (isinstance(value, np.ndarray) and value.ndim == 2)
+    return isinstance(value, TracedMatrix) or (isinstance(value, np.ndarray) and value.ndim == 2)
 
 
 def _is_number(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The NumPy functions that stand-ins answer, and the errors for those that they cannot."""
+"""The NumPy functions that tracers answer, and the errors for those that they cannot."""
 
 import operator
 from collections.abc import Callable
@@ -59,7 +59,7 @@ def _refusal(step: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-class StandIn:
+class Tracer:
     """An array of unknown size and entries."""
 
     shape: Any

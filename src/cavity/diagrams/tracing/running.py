@@ -1,4 +1,4 @@
-"""Running a user's function on the stand-ins."""
+"""Running a user's function on the tracers."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 from cavity.diagrams.coefficients import refusing_overflow
 from cavity.diagrams.expansion import Expansion
 from cavity.diagrams.state import State
-from cavity.diagrams.tracing.matrix import EntrywisePower, Matrix
-from cavity.diagrams.tracing.vectors import ExactVector, LimitVector, Vector
+from cavity.diagrams.tracing.matrix import EntrywisePower, TracedMatrix
+from cavity.diagrams.tracing.vectors import ExactVector, LimitVector, TracedVector
 from cavity.graphs.multigraphs import LONE_ROOT
 
 Iteration: TypeAlias = Callable[[Any, Any], Any]
@@ -28,7 +28,7 @@ def expand(function: Iteration, exact: bool = False, *, zero_diagonal: bool = Fa
     return trace(function, LimitVector(State(), lambda x: x.state.times_matrix()))
 
 
-def trace(function: Iteration, one: Vector) -> Any:
+def trace(function: Iteration, one: TracedVector) -> Any:
     if not callable(function):
         raise ValueError(
             f"function is {function!r}, but must take the matrix and the all-ones vector, as in "
@@ -53,11 +53,15 @@ def trace(function: Iteration, one: Vector) -> Any:
 def _symbolic_len(function: Any) -> Iterator[None]:
     """Python's `len` can only give an integer, so the function's module gets one that can give n.
 
-    On anything but a stand-in it is Python's own, so other code of that module sees no change.
+    On anything but a tracer it is Python's own, so other code of that module sees no change.
     """
 
     def length(value: Any) -> Any:
-        return value.shape[0] if isinstance(value, Matrix | Vector) and value.shape else len(value)
+        return (
+            value.shape[0]
+            if isinstance(value, TracedMatrix | TracedVector) and value.shape
+            else len(value)
+        )
 
     # A `functools.partial` and a `Derivation` each hold the function that was written.
     while inner := getattr(function, "func", None) or getattr(function, "function", None):
@@ -72,10 +76,10 @@ def _symbolic_len(function: Any) -> Iterator[None]:
             del names["len"]
 
 
-def _results(value: Any, one: Vector) -> Any:
+def _results(value: Any, one: TracedVector) -> Any:
     if isinstance(value, tuple | list):
         return tuple(_results(item, one) for item in value)
     if (vector := one._lifted(value)) is None:
-        what = "a matrix" if isinstance(value, Matrix) else repr(value)
+        what = "a matrix" if isinstance(value, TracedMatrix) else repr(value)
         raise ValueError(f"The function returned {what}, but must return a vector or an average.")
     return vector.result()

@@ -20,8 +20,8 @@ from cavity.diagrams.coefficients import (
 )
 from cavity.diagrams.expansion import Expansion
 from cavity.diagrams.state import State
-from cavity.diagrams.tracing.matrix import Matrix
-from cavity.diagrams.tracing.numpy_calls import StandIn
+from cavity.diagrams.tracing.matrix import TracedMatrix
+from cavity.diagrams.tracing.numpy_calls import Tracer
 from cavity.graphs.multigraphs import LONE_ROOT, Multigraph
 
 
@@ -30,7 +30,7 @@ def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
 
     def update(self: Any, other: Any) -> Any:
         result = operation(self, other)
-        if self.scalar or not isinstance(result, Vector):
+        if self.scalar or not isinstance(result, TracedVector):
             return result
         vars(self).update(vars(result))
         return self
@@ -38,7 +38,7 @@ def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
     return update
 
 
-class Vector(StandIn, Arithmetic):
+class TracedVector(Tracer, Arithmetic):
     """A vector of n entries or, if `scalar`, one number."""
 
     scalar: bool
@@ -82,13 +82,13 @@ class Vector(StandIn, Arithmetic):
             raise not_polynomial("Rounding")
         return self.copy()
 
-    def outer(self, other: Any) -> Matrix:
+    def outer(self, other: Any) -> TracedMatrix:
         column, row = self.copy(), other.copy()
-        return Matrix(self**0, lambda x: column * (row @ x), lambda x: row * (column @ x))
+        return TracedMatrix(self**0, lambda x: column * (row @ x), lambda x: row * (column @ x))
 
-    def as_diagonal(self) -> Matrix:
+    def as_diagonal(self) -> TracedMatrix:
         entries = self.copy()
-        return Matrix(self**0, entries.__mul__, entries.__mul__)
+        return TracedMatrix(self**0, entries.__mul__, entries.__mul__)
 
     def sum(self, axis: int | None = None) -> Any:
         if axis not in (None, 0, -1):
@@ -139,7 +139,7 @@ class Vector(StandIn, Arithmetic):
     __rmatmul__ = __matmul__
 
     def __truediv__(self, other: object) -> Any:
-        if isinstance(other, Vector) and other.scalar:
+        if isinstance(other, TracedVector) and other.scalar:
             return self * other**-1
         return super().__truediv__(other)
 
@@ -149,7 +149,7 @@ class Vector(StandIn, Arithmetic):
         return self**-1 * other
 
     def __pow__(self, exponent: object) -> Any:
-        if isinstance(exponent, StandIn):
+        if isinstance(exponent, Tracer):
             raise not_polynomial("An exponential")
         value: Coefficient = as_coefficient(exponent)
         is_plain = value is not None and not is_symbolic(value) and abs(value) <= MAX_EXPONENT
@@ -169,7 +169,7 @@ class Vector(StandIn, Arithmetic):
     __ipow__ = _in_place(lambda x, y: x**y)
 
 
-class ExactVector(Vector):
+class ExactVector(TracedVector):
     def __init__(self, value: Expansion, scalar: bool = False) -> None:
         self.value, self.scalar = value, scalar
 
@@ -208,7 +208,7 @@ class ExactVector(Vector):
         return Expansion(self.value._terms.items(), self.scalar, self.value.zero_diagonal)
 
 
-class LimitVector(Vector):
+class LimitVector(TracedVector):
     """n^order times a vector that tends to `state`. `multiply` makes its products with A."""
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Choosing the best iteration that the size and the shape of the design allow."""
+"""Choosing between GAMP and the solvers of VAMP: the best that the design allows."""
 
 import math
 from dataclasses import replace
@@ -28,17 +28,17 @@ from cavity.numerics.threads import serial_blas
 from cavity.numerics.types import Array
 from cavity.operators.convert import as_operator
 from cavity.regression.candidates import (
-    SETTLED,
+    TOLERANCE,
     Candidate,
     Candidates,
     RegressionTask,
-    Route,
+    VampFitter,
     noise_of,
 )
-from cavity.regression.lasso_fit import averaged_lasso
+from cavity.regression.lasso_averaging import averaged_lasso
 from cavity.regression.learning import NoiseLearner
 from cavity.regression.ridge import best_ridge
-from cavity.regression.sampling import sampled
+from cavity.regression.sampling import gibbs_refined
 
 # Costs are in multiplications, of which one core does some 10¹⁰ a second.
 _UNPOOLED_COST = 4e8
@@ -69,8 +69,8 @@ def fit_candidates(task: RegressionTask) -> Candidates:
         if n * p <= _MAX_STORED:
             return _by_factors(task)
     solver = IterativeSolver(task.design.operator, task.design.free, task.rng)
-    route = Route(task, task.y, solver, None, 40, NoiseLearner(moves=3))
-    return Candidates(route.candidate(False), route.candidate(True), "iterative VAMP")
+    fitter = VampFitter(task, task.y, solver, None, 40, NoiseLearner(moves=3))
+    return Candidates(fitter.candidate(False), fitter.candidate(True), "iterative VAMP")
 
 
 def _suits_gamp(task: RegressionTask) -> bool:
@@ -101,13 +101,13 @@ def _by_gamp(task: RegressionTask) -> Candidates:
     gamp = Gamp(task.design.operator, task.y, 1.0, learner)
     noises = [math.inf]
 
-    def settled(state: GampState) -> bool:
+    def has_converged(state: GampState) -> bool:
         precision = state.evidence.precision
         noises.append(1 / precision.item())
-        if abs(noises[-1] - noises[-2]) > 10 * SETTLED * noises[-1]:
+        if abs(noises[-1] - noises[-2]) > 10 * TOLERANCE * noises[-1]:
             return False
         moved = np.sum(precision * (state.posterior.mean - state.echo) ** 2)
-        return bool(moved < 0.1 * SETTLED * (np.sum(precision * state.posterior.variance) + 1))
+        return bool(moved < 0.1 * TOLERANCE * (np.sum(precision * state.posterior.variance) + 1))
 
     def run(state: GampState) -> Outcome[GampState, None]:
         return iterate(
@@ -117,12 +117,12 @@ def _by_gamp(task: RegressionTask) -> Candidates:
             Schedule(150, adaptive=True, bound=1e3),
             task.progress,
             "Passing messages",
-            settled,
+            has_converged,
         )
 
     outcome = run(gamp.start(task.first_prior(True), task.channel, task.first_guess()))
-    if rival := task.prior_learner.rival(outcome.state.prior, outcome.state.evidence):
-        outcome = run(replace(outcome.state, prior=rival))
+    if better := task.prior_learner.better_shape(outcome.state.prior, outcome.state.evidence):
+        outcome = run(replace(outcome.state, prior=better))
     state, free = outcome.state, np.zeros((task.design.free.shape[1], 1))
     coef, variance, _ = state.posterior
     fit = Candidate(coef, variance, free, state.held_out, noise_of(state), state, outcome.status)
@@ -131,23 +131,23 @@ def _by_gamp(task: RegressionTask) -> Candidates:
 
 def _by_gram(task: RegressionTask) -> Candidates:
     """Far more rows than columns: after two passes, only p rotated samples are left."""
-    design, (n, p), spare = task.design, task.design.shape, task.design.free.shape[1]
-    gram, pull = design.cross_products(task.y)
+    design, (n, p), unshrunk = task.design, task.design.shape, task.design.free.shape[1]
+    gram, xty = design.cross_products(task.y)
     parts = decompose_gram(gram)
-    rotated = parts.rows @ pull / parts.squares[:, None]
+    rotated = parts.rows @ xty / parts.squares[:, None]
     rest = max(float(np.vdot(task.y, task.y) - np.vdot(rotated, rotated)), 0.0)
-    noise = NoiseLearner(rest, n - spare - len(rotated))
+    noise = NoiseLearner(rest, n - unshrunk - len(rotated))
     dense, free = _ridge(task, parts, rotated, rest), np.empty((len(rotated), 0))
     determined = _mean_leverage(dense) > _DETERMINED
-    route = _route(task, parts, parts.rows, rotated, free, noise, n * p * p, determined)
-    sparse = sampled(route.candidate(True), route, parts.rows, n * p * p)
+    fitter = _vamp_fitter(task, parts, parts.rows, rotated, free, noise, n * p * p, determined)
+    sparse = gibbs_refined(fitter.candidate(True), fitter, parts.rows, n * p * p)
     fitted = design.operator.matmat(np.hstack([dense.coef, sparse.coef]))
 
     def with_errors(fit: Candidate, fitted: Array) -> Candidate:
-        leverage = np.full((1, 1), (_mean_leverage(fit) * len(rotated) + spare) / n)
+        leverage = np.full((1, 1), (_mean_leverage(fit) * len(rotated) + unshrunk) / n)
         samples = Normal(task.y, np.full((1, 1), fit.noise))
         held_out = leave_one_out(samples, fitted, design.free, leverage)
-        return replace(fit, free=np.zeros((spare, 1)), held_out=held_out)
+        return replace(fit, free=np.zeros((unshrunk, 1)), held_out=held_out)
 
     dense, sparse = with_errors(dense, fitted[:, :1]), with_errors(sparse, fitted[:, 1:])
     return Candidates(dense, sparse, "VAMP", parts.rows)
@@ -162,22 +162,22 @@ def _by_factors(task: RegressionTask) -> Candidates:
     # Entries in single precision, or with huge means, are not centred to the last digit.
     stored -= np.dot(free, free.T @ stored)
     parts = decompose(stored, free)
-    route = _route(task, parts, stored, task.y, free, NoiseLearner(moves=3), 0)
+    fitter = _vamp_fitter(task, parts, stored, task.y, free, NoiseLearner(moves=3), 0)
     if task.is_gaussian:
         assert parts.left is not None
         rotated = parts.left.T @ task.y
         dense = _ridge(task, parts, rotated, float(np.sum((task.y - parts.left @ rotated) ** 2)))
     else:
-        dense = route.candidate(False)
-    sparse, lasso = sampled(route.candidate(True, dense), route, stored), None
+        dense = fitter.candidate(False)
+    sparse, lasso = gibbs_refined(fitter.candidate(True, dense), fitter, stored), None
     if task.is_gaussian:
         errors = [np.sum((task.y - fit.held_out.mean) ** 2) for fit in (sparse, dense)]
         # The path is long on a large design. It gains nothing where the sparse prior wins by far,
         # having found its columns, or where samples far outnumber features.
-        is_open = errors[0] > errors[1] / 2 and len(stored) < 3 * stored.shape[1]
-        if is_open or isinstance(route.solver, UnpooledSolver):
-            rivals = [dense.held_out.mean, sparse.held_out.mean]
-            lasso = averaged_lasso(stored, free, task.y, rivals)
+        may_gain = errors[0] > errors[1] / 2 and len(stored) < 3 * stored.shape[1]
+        if may_gain or isinstance(fitter.solver, UnpooledSolver):
+            others = [dense.held_out.mean, sparse.held_out.mean]
+            lasso = averaged_lasso(stored, free, task.y, others)
     return Candidates(dense, sparse, "VAMP", parts.rows, lasso)
 
 
@@ -186,7 +186,7 @@ def _ridge(task: RegressionTask, parts: Decomposition, rotated: Array, rest: flo
     return Candidate(coef, variance, np.zeros((task.design.free.shape[1], 1)), held_out, noise)
 
 
-def _route(
+def _vamp_fitter(
     task: RegressionTask,
     parts: Decomposition,
     stored: Array,
@@ -195,14 +195,14 @@ def _route(
     noise: NoiseLearner,
     spent: float,
     determined: bool = False,
-) -> Route:
+) -> VampFitter:
     """Variances for all sites if that is cheap, outright or beside the work already `spent`.
 
     Where the data have all but `determined` the coefficients, a working set does as well, and the
     pooled steps need little damping.
     """
     cost = UnpooledSolver.cost(*stored.shape) * y.shape[1]
-    solver: Solver = UnpooledSolver(stored, free, task.anchors)
+    solver: Solver = UnpooledSolver(stored, free, task.pseudo_samples)
     if cost > max(_UNPOOLED_COST_IF_DETERMINED if determined else _UNPOOLED_COST, spent / 30):
         rank, p = parts.rows.shape
         solver = WorkingSetSolver(parts, free, rank // 2)
@@ -212,8 +212,12 @@ def _route(
         steps = int(np.clip(max(_STEPS_COST / 10, spent / 4) / cost, 5, steps))
     # With the rows reduced to a square, the evidence on a coefficient hardly depends on the others.
     damping = 0.2 if spent else 0.3
-    warmer = SpectralSolver(parts, free) if isinstance(solver, WorkingSetSolver) or spent else None
-    return Route(task, y, solver, warmer, steps, noise, damping, damping if determined else 0.5)
+    warm_start = (
+        SpectralSolver(parts, free) if isinstance(solver, WorkingSetSolver) or spent else None
+    )
+    return VampFitter(
+        task, y, solver, warm_start, steps, noise, damping, damping if determined else 0.5
+    )
 
 
 def fit_free_columns(task: RegressionTask) -> Candidates:
@@ -228,8 +232,13 @@ def fit_free_columns(task: RegressionTask) -> Candidates:
     else:
         blank = np.zeros((n, 1))
         task = replace(task, design=replace(task.design, standard=as_operator(blank)))
-        route = Route(
-            task, task.y, UnpooledSolver(blank, free, task.anchors), None, 100, NoiseLearner()
+        fitter = VampFitter(
+            task,
+            task.y,
+            UnpooledSolver(blank, free, task.pseudo_samples),
+            None,
+            100,
+            NoiseLearner(),
         )
-        fit = replace(route.candidate(False), coef=zeros, variance=zeros, belief=None)
+        fit = replace(fitter.candidate(False), coef=zeros, variance=zeros, belief=None)
     return Candidates(fit, fit, "no shrinkage")

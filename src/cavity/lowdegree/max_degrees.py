@@ -1,4 +1,4 @@
-"""How far each route goes, and the refusals past that."""
+"""The highest degree of each method, and the errors for higher ones."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ BOUNDS = 512
 TREES = 9
 EXACT_TREES = 8
 FINITE = 4
-FORETELLING = 4
+PILOT = 4
 """The degree whose exact limit shows how long those of higher degrees will be."""
 
 # The digits of an exact result that takes about a minute.
@@ -24,7 +24,7 @@ _MAX_DIGITS_BY_TREES = {8: 40_000}
 _MAX_FINITE_DIGITS = 60_000
 _DIGITS_PER_DEGREE = 1 + math.sqrt(2)
 _COUNTED = 200
-_MULTIGRAPHS_PAST_REACH = 1519
+_MULTIGRAPHS_AT_NEXT_DEGREE = 1519
 
 
 def check_limit(degree: object, exact: bool) -> int:
@@ -36,8 +36,8 @@ def check_limit(degree: object, exact: bool) -> int:
         instead = "use lowdegree.bounds for a lower and an upper bound"
     else:
         instead = f"use lowdegree.bounds to degree {BOUNDS} and cavity.limits beyond"
-    route, most = ("exact fractions", EXACT) if exact else ("floats", FLOAT)
-    return _within(degree, most, route, f"{_count(count_indices, degree)} equations", instead)
+    method, most = ("exact fractions", EXACT) if exact else ("floats", FLOAT)
+    return _within(degree, most, method, f"{_count(count_indices, degree)} equations", instead)
 
 
 def check_estimator(degree: object) -> int:
@@ -54,22 +54,22 @@ def check_bounds(degree: object) -> int:
 
 def check_trees(degree: object, exact: bool, name: str = "degree") -> int:
     degree = checks.whole_number(name, degree)
-    route, most = ("exact solves over trees", EXACT_TREES) if exact else ("trees", TREES)
+    method, most = ("exact solves over trees", EXACT_TREES) if exact else ("trees", TREES)
     instead = "use the default method of lowdegree.mmse and lowdegree.estimator, which needs none"
-    return _within(degree, most, route, f"{_count(count_trees, degree)} trees", instead, name)
+    return _within(degree, most, method, f"{_count(count_trees, degree)} trees", instead, name)
 
 
 def check_finite(degree: object) -> int:
     degree = checks.whole_number("degree", degree)
-    size = "over " * (degree > FINITE + 1) + f"{_MULTIGRAPHS_PAST_REACH:,} multigraphs"
+    size = "over " * (degree > FINITE + 1) + f"{_MULTIGRAPHS_AT_NEXT_DEGREE:,} multigraphs"
     return _within(degree, FINITE, "results at finite n", size, "leave out n for the limit")
 
 
 def check_digits(overlaps: Sequence[Any], degree: int, trees: bool) -> None:
-    """Refuse an exact limit that would be too long, from the overlaps at `FORETELLING`."""
+    """Refuse an exact limit that would be too long, from the overlaps at `PILOT`."""
     digits = max(overlap.q.bit_length() for overlap in overlaps) * math.log10(2)
     limits = _MAX_DIGITS_BY_TREES if trees else _MAX_DIGITS_BY_RECURSION
-    for at in range(FORETELLING + 1, degree + 1):
+    for at in range(PILOT + 1, degree + 1):
         digits *= _DIGITS_PER_DEGREE
         _check_length(digits, limits.get(at, _MAX_DIGITS), at, degree)
 
@@ -90,11 +90,11 @@ def _check_length(digits: float, most: int, at: int, degree: int) -> None:
 
 
 def _within(
-    degree: int, most: int, route: str, size: str, instead: str, name: str = "degree"
+    degree: int, most: int, method: str, size: str, instead: str, name: str = "degree"
 ) -> int:
     if degree > most:
         raise ValueError(
-            f"{name} is {degree:,}, but {route} reach degree {most}: this one needs {size}. "
+            f"{name} is {degree:,}, but {method} reach degree {most}: this one needs {size}. "
             f"Lower it to {most}, or {instead}."
         )
     return degree
