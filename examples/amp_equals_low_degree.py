@@ -117,8 +117,8 @@ def the_phases(left, right):
 
 
 def message_passing(left, right):
-    """Messages along the edges leave out their recipient, so they have no echo. A plain product
-    does, and that echo is the Onsager term. AMP and the messages meet entry by entry. Fresh noise
+    """Messages along the edges leave out their recipient, so they never backtrack. A plain product
+    does, which adds the Onsager term. AMP and the messages agree entry by entry. Fresh noise
     at each step gives the same law, but other entries."""
     runs = [lowdegree.compare_iterations(MODEL, n, steps=3) for n in SIZES]
     left.plot(runs[-1].onsager[-1], runs[-1].echo[-1], ".", markersize=2)
