@@ -6,7 +6,7 @@ import pytest
 from scipy.special import betaln, log_expit, softmax
 from scipy.stats import invgamma
 
-from cavity.algorithms.glm.gibbs import Gibbs, SlabMeans
+from cavity.algorithms.glm.gibbs import Centres, Gibbs
 
 
 def exact_posterior(design, y, noises, centres):
@@ -34,7 +34,7 @@ def exact_posterior(design, y, noises, centres):
 
 @pytest.mark.parametrize(
     ("freedom", "centres"),
-    [(8, SlabMeans()), (math.inf, SlabMeans(1.5, -1.0, 0.7))],
+    [(8, Centres()), (math.inf, Centres(1.5, -1.0, 0.7))],
     ids=["0", "two"],
 )
 @pytest.mark.parametrize("likely", [[], [0, 1, 2, 3]])

@@ -40,10 +40,26 @@ class AmpAndBp(Drawable):
 
 
 def amp_and_bp(polynomials: Polynomials) -> AmpAndBp:
-    """Expand both algorithms for the steps f_0, f_1, …, each given by ascending coefficients.
+    """Expand AMP and belief propagation exactly, for a matrix with a zero diagonal.
 
     From x_0 = 1, AMP is x_{t+1} = A f_t(x_t) - b_t f_{t-1}(x_{t-1}) with b_t = E f_t'(X_t). Belief
     propagation sends the messages z_{i→j} = Σ_{k≠j} A_ik f_t(z_{k→i}), and ends with the full sum.
+
+    Parameters
+    ----------
+    polynomials
+        The coefficients of each of f_0, f_1, …, constant first.
+
+    Returns
+    -------
+    AmpAndBp
+        The expansions `amp` and `bp` of the last iterates, and their `difference`.
+
+    Examples
+    --------
+    >>> from cavity import diagrams
+    >>> diagrams.amp_and_bp([[1], [0, 0, 1]]).difference.limit() == 0
+    True
     """
     steps = _checked(polynomials)
     message: Trees = {Tree(): 1}

@@ -110,10 +110,27 @@ def _monomial(monomial: tuple[GaussianVariable, ...], steps: dict[GaussianVariab
 
 
 def derive(function: Iteration, correct: bool = True) -> Derivation:
-    """The AMP version of `function(a, one)`: its Onsager correction and its state evolution.
+    """Derive the Onsager correction and the state evolution of a polynomial iteration.
 
-    Each product with the matrix loses its Onsager term, so write the function without one. With
-    `correct=False` the products stay as written, and the result describes that iteration.
+    Parameters
+    ----------
+    function
+        `function(a, one)`, as in `expand`. Write it without an Onsager term.
+    correct
+        Whether to subtract the Onsager term from each product with the matrix. If not, the result
+        describes the iteration as it is written.
+
+    Returns
+    -------
+    Derivation
+        The Onsager coefficients and the covariances of the fields. Call it to run the iteration.
+
+    Examples
+    --------
+    >>> from cavity import diagrams
+    >>> amp = diagrams.derive(lambda a, one: a @ (a @ one) ** 3)
+    >>> amp.onsager, amp.variances
+    (((), (3,)), (1, 15))
     """
     inputs: list[State] = []
     fields: list[State] = []

@@ -48,6 +48,12 @@ class Expansion(Arithmetic, Drawable):
     `+`, `-`, `*` and `**` are entrywise. A `scalar` expansion is one number, and counts as a
     constant vector beside the others. One with `zero_diagonal` has dropped the diagrams with
     loops, and holds only for matrices whose diagonal is zero.
+
+    Examples
+    --------
+    >>> from cavity.diagrams import Diagram
+    >>> Diagram("edge") ** 2 == Diagram("cherry") + Diagram("double")
+    True
     """
 
     def __init__(
@@ -189,10 +195,23 @@ class Expansion(Arithmetic, Drawable):
 class Diagram(Expansion):
     """Z(A)_i = Σ Π A[φ(u), φ(v)] over the edges uv, summed over the injective φ with φ(0) = i.
 
-    `edges` lists each edge once per multiplicity, and vertex 0 is the root. Text also works:
-    `"0-1 1-2"`, `"0-1-2-0"`, a tree such as `"(()())"`, or a name such as `"triangle"`.
-    `vertices` adds isolated vertices up to that count. A `scalar` diagram has no root: every vertex
-    is summed. Nothing is divided by the number of automorphisms. Isomorphic diagrams are equal.
+    Nothing is divided by the number of automorphisms. Isomorphic diagrams are equal.
+
+    Parameters
+    ----------
+    edges
+        Pairs of vertices, each edge once per multiplicity. Vertex 0 is the root. Text also works:
+        `"0-1 1-2"`, `"0-1-2-0"`, a tree such as `"(()())"`, or a name such as `"triangle"`.
+    vertices
+        Isolated vertices are added up to this count.
+    scalar
+        Whether the diagram has no root, so that every vertex is summed.
+
+    Examples
+    --------
+    >>> from cavity.diagrams import Diagram
+    >>> Diagram("triangle").evaluate([[0, 1, 2], [1, 0, 3], [2, 3, 0]]).tolist()
+    [12, 12, 12]
     """
 
     def __init__(

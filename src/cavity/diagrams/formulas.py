@@ -11,7 +11,7 @@ import numpy as np
 
 from cavity.diagrams.arithmetic import not_polynomial, whole_exponent
 from cavity.diagrams.coefficients import as_coefficient, raised, reciprocal
-from cavity.diagrams.tracing.matrix import Matrix
+from cavity.diagrams.tracing.matrix import TracedMatrix
 from cavity.diagrams.tracing.running import Iteration
 from cavity.numerics.checks import whole_number
 
@@ -26,7 +26,7 @@ def _divide(left: Any, right: Any) -> Any:
 
 
 def _power(base: Any, exponent: Any) -> Any:
-    if isinstance(base, Matrix):
+    if isinstance(base, TracedMatrix):
         raise ValueError(
             "A power of the matrix can mean two things. Write A @ A for the matrix product, or "
             "A * A for the entrywise one."

@@ -30,11 +30,22 @@ _LONG_SUM = 16
 
 
 class State(Arithmetic, Drawable):
-    """A sum of trees, such as `State({"()": 3, "((()))": 1})`, or one tree, `State("(()())")`.
+    """The limit of a vector on a Wigner matrix with entries of variance 1/n, as a sum of trees.
 
-    It is the limit of a vector on a symmetric matrix whose entries are independent, centred and of
-    variance 1/n. `+`, `-`, `*` and `**` are entrywise. The trees are listed only when asked for:
-    moments, covariances and equality do without them.
+    `+`, `-`, `*` and `**` are entrywise. The trees are listed only when asked for: moments,
+    covariances and equality do without them.
+
+    Parameters
+    ----------
+    trees
+        The coefficient of each tree, such as `{"()": 3, "((()))": 1}`, or one tree.
+
+    Examples
+    --------
+    >>> from cavity.diagrams import State
+    >>> x = State("(())") ** 3
+    >>> x.variance(), x.onsager_part() == 3
+    (15, True)
     """
 
     def __init__(

@@ -34,6 +34,15 @@ class AMPClassifier(ClassifierMixin, LinearShell):  # type: ignore[misc]
         The expected log loss on new samples.
     result_
         The `Regression`, with deviations, notes and `save`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from cavity.estimators import AMPClassifier
+    >>> x = np.random.default_rng(0).standard_normal((300, 20))
+    >>> model = AMPClassifier().fit(x, np.where(x[:, 0] > 0, "high", "low"))
+    >>> model.predict([[2.0] * 20, [-2.0] * 20]).tolist()
+    ['high', 'low']
     """
 
     def fit(self, X: Any, y: Any) -> Self:

@@ -29,6 +29,16 @@ class AMPRegressor(RegressorMixin, LinearShell):  # type: ignore[misc]
         The expected squared error on new samples.
     result_
         The `Regression`, with deviations, notes and `save`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from cavity.estimators import AMPRegressor
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.standard_normal((300, 20))
+    >>> y = 2 * x[:, 0] - x[:, 1] + rng.standard_normal(300)
+    >>> AMPRegressor().fit(x, y).coef_[:2].round().tolist()
+    [2.0, -1.0]
     """
 
     def fit(self, X: Any, y: Any) -> Self:

@@ -37,6 +37,15 @@ class BayesPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Shell):  # typ
         As in `PCA` after `StandardScaler`.
     error_, pca_error_
         The predicted squared sine from each component, and from PCA's, to the true subspace.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from cavity.estimators import BayesPCA
+    >>> rng = np.random.default_rng(0)
+    >>> signal = np.outer(rng.choice([-1, 1], 200), rng.standard_normal(100))
+    >>> BayesPCA().fit_transform(0.3 * signal + rng.standard_normal((200, 100))).shape
+    (200, 1)
     """
 
     def __init__(

@@ -22,8 +22,17 @@ _TEXT = attrgetter("_text")
 class Tree:
     """An immutable rooted tree. Isomorphic trees are equal, and sort by their number of edges.
 
-    `Tree()` is the lone root, `Tree([a, b])` hangs `a` and `b` under a new root, and
-    `Tree.parse("(()())")` reads what `str` writes.
+    Parameters
+    ----------
+    children
+        The subtrees under the root, by default none. `Tree.parse` reads a tree from text.
+
+    Examples
+    --------
+    >>> from cavity.diagrams import Tree
+    >>> cherry = Tree([Tree(), Tree()])
+    >>> cherry == Tree.parse("(()())"), cherry.automorphisms
+    (True, 2)
     """
 
     __slots__ = ("_automorphisms", "_children", "_text")

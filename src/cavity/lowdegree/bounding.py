@@ -49,12 +49,34 @@ class Bounds:
 
 
 def bounds(model: Model, degree: int, *, target: Target = None, solved: int = SOLVED_DEGREE) -> Any:
-    """`Bounds` on the limiting error up to degree 512, or a pair (u, v) of them.
+    """Bounds on the limit of `mmse`, for degrees that are too high to solve in full.
 
-    Degrees up to `solved` are computed in full. From there, the upper bound is the error of a
-    polynomial from a smaller space, and the lower bound is that of Bayes AMP with one product for
-    each further degree. Both are widened to cover rounding, by about 1e-10. Where AMP
-    works with a mixture fitted to the prior, as for a sample, the lower bound is widened by 1e-3.
+    The upper bound is the error of a polynomial from a smaller space, and the lower bound is that
+    of Bayes AMP with one product for each degree beyond `solved`. Both are widened by about 1e-10
+    to cover rounding. Where AMP works with a mixture fitted to the prior, as for a sample, the
+    lower bound is widened by 1e-3.
+
+    Parameters
+    ----------
+    model, target
+        As in `mmse`.
+    degree
+        At most 512.
+    solved
+        Degrees up to this one, which is at most 26, are computed in full.
+
+    Returns
+    -------
+    Bounds
+        The lower and the upper bound. The rectangular model gives a pair (u, v).
+
+    Examples
+    --------
+    >>> from cavity import SpikedWigner, lowdegree, priors
+    >>> model = SpikedWigner(priors.Discrete([1, -1], [0.75, 0.25]), snr=1)
+    >>> found = lowdegree.bounds(model, 16, solved=8)
+    >>> round(found.lower, 2), round(found.upper, 2)
+    (0.53, 0.53)
     """
     return bounds_by_degree(model, degree, target=target, solved=solved)[-1]
 
@@ -62,7 +84,25 @@ def bounds(model: Model, degree: int, *, target: Target = None, solved: int = SO
 def bounds_by_degree(
     model: Model, degree: int, *, target: Target = None, solved: int = SOLVED_DEGREE
 ) -> list[Any]:
-    """`bounds` at each degree from 0, for the price of the last."""
+    """`bounds` at each degree from 0, at the cost of the last.
+
+    Parameters
+    ----------
+    model, degree, target, solved
+        As in `bounds`.
+
+    Returns
+    -------
+    list
+        The `degree + 1` results of `bounds`.
+
+    Examples
+    --------
+    >>> from cavity import SpikedWigner, lowdegree, priors
+    >>> model = SpikedWigner(priors.Discrete([1, -1], [0.75, 0.25]), snr=1)
+    >>> [round(each.upper, 3) for each in lowdegree.bounds_by_degree(model, 2)]
+    [0.75, 0.632, 0.58]
+    """
     degree = max_degrees.check_bounds(degree)
     solved = min(checks.whole_number("solved", solved, 0, max_degrees.FLOAT), degree)
     sides = read_sides(model, 2 * max(min(MAX_FACTORS, degree), solved), target)

@@ -87,11 +87,36 @@ def compare_iterations(
     noise: Any = None,
     seed: Seed = 0,
 ) -> Iterations:
-    """Draw one problem of size n, and run the four iterations on it. It stores n × n messages.
+    """Run edge messages, fresh matrices, AMP and uncorrected products on one random problem.
 
-    `denoiser(x, state)` is as in `cavity.amp`, but must act on each entry of the newest field
-    alone. The default is the Bayes denoiser. Every entry starts at `start`: by default the prior
-    mean, or 1 where that is zero. `noise` is as in `model.sample`.
+    Parameters
+    ----------
+    model
+        A `SpikedWigner` with a scalar prior.
+    n
+        The size of the matrix. n × n messages are stored.
+    steps
+        The number of products with the matrix.
+    denoiser
+        `denoiser(x, state)` as in `cavity.amp`, but it must act on each entry of the newest field
+        alone. The default is the Bayes denoiser.
+    start
+        The first value of every entry: by default the prior mean, or 1 where that is zero.
+    noise, seed
+        As in `model.sample`.
+
+    Returns
+    -------
+    Iterations
+        The fields of the four iterations, and their law by state evolution.
+
+    Examples
+    --------
+    >>> from cavity import SpikedWigner, lowdegree, priors
+    >>> model = SpikedWigner(priors.Discrete([1, -1], [0.75, 0.25]), snr=1)
+    >>> run = lowdegree.compare_iterations(model, n=300, steps=2)
+    >>> bool(run.distance(run.amp)[-1] < run.distance(run.uncorrected)[-1])
+    True
     """
     (prior,) = priors_of(symmetric(model, "compare_iterations"))
     check_strength(model.snr, prior.power**2)

@@ -59,7 +59,28 @@ class Comparison:
 
 
 def compare(model: Model, degree: int, exact: bool = False, *, target: Target = None) -> Any:
-    """A `Comparison` up to this degree, or for the rectangular model a pair (u, v) of them."""
+    """The least error of each degree, beside the errors of AMP and of the posterior mean.
+
+    Parameters
+    ----------
+    model, exact, target
+        As in `mmse`.
+    degree
+        The highest degree: at most 512, or 11 with `exact`.
+
+    Returns
+    -------
+    Comparison
+        The errors as n → ∞. The rectangular model gives a pair (u, v).
+
+    Examples
+    --------
+    >>> from cavity import SpikedWigner, lowdegree, priors
+    >>> model = SpikedWigner(priors.Discrete([1, -1], [0.75, 0.25]), snr=1)
+    >>> found = lowdegree.compare(model, 4)
+    >>> found.best[4] > found.amp, found.phase
+    (True, 'easy')
+    """
     degree = max_degrees.check_limit(degree, exact) if exact else max_degrees.check_bounds(degree)
     solved = degree if degree <= max_degrees.FLOAT else SOLVED_DEGREE
     priors, ends = priors_of(model), limits(model)

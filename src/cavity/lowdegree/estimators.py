@@ -66,14 +66,31 @@ def estimator(
 ) -> Estimator:
     """The polynomial whose error tends to `mmse(model, degree)`.
 
-    The methods differ by a mean square of order 1/n:
+    The limit takes n → ∞ first, so a higher degree needs a larger n to come near it.
 
-    - "products" takes `degree` products with the matrix, for each side. It reaches degree 26.
-    - "messages" sums the non-reversing tree polynomials exactly, by message passing.
-    - "matrix-amp" finds the same sum by AMP with a column for each subtree.
+    Parameters
+    ----------
+    model, target
+        As in `mmse`.
+    degree
+        At most 26 for "products", and 9 for the other methods.
+    method
+        "products" takes `degree` products with the matrix, for each side. "messages" sums the
+        non-reversing tree polynomials exactly, by message passing. "matrix-amp" finds the same sum
+        by AMP with a column for each subtree. The last two cost n² for each subtree. The three
+        differ by a mean square of order 1/n.
 
-    The last two cost n² for each subtree, and reach degree 9. The limit takes n → ∞ first, so the
-    higher the degree, the larger the n that is needed to come near it.
+    Returns
+    -------
+    Estimator
+        A function of the matrix Y.
+
+    Examples
+    --------
+    >>> from cavity import SpikedWigner, lowdegree, priors
+    >>> model = SpikedWigner(priors.Discrete([1, -1], [0.75, 0.25]), snr=1)
+    >>> lowdegree.estimator(model, 3)(model.sample(200, seed=0).data).shape
+    (200,)
     """
     if method not in get_args(Method):
         raise ValueError(f"method is {method!r}, but must be one of {', '.join(get_args(Method))}.")

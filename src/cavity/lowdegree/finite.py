@@ -73,7 +73,28 @@ def finite_system(
     target: Target = None,
     diagonal: float | None = 2,
 ) -> FiniteSystem:
-    """The system whose solution is `mmse(model, degree, n)`, for the symmetric model."""
+    """The normal equations whose solution is `mmse(model, degree, n)`.
+
+    Parameters
+    ----------
+    model
+        A `SpikedWigner` with a scalar prior.
+    degree, n, exact, target, diagonal
+        As in `mmse`.
+
+    Returns
+    -------
+    FiniteSystem
+        An equation for each rooted multigraph with at most `degree` edges, and the solution.
+
+    Examples
+    --------
+    >>> from cavity import SpikedWigner, lowdegree, priors
+    >>> model = SpikedWigner(priors.Discrete([1, -1], [0.75, 0.25]), snr=1)
+    >>> system = lowdegree.finite_system(model, 2, n=100, exact=True)
+    >>> system.mmse == lowdegree.mmse(model, 2, n=100, exact=True)
+    True
+    """
     degree = max_degrees.check_finite(degree)
     (side,) = read_sides(symmetric(model, "finite_system"), 4 * degree, target, exact)
     (n,) = sizes_of(model, n)

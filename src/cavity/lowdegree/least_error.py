@@ -25,15 +25,34 @@ def mmse(
 ) -> Any:
     """The least E(p(Y) - ψ(θ_1))² over polynomials p of at most this degree in the entries of Y.
 
-    The result is a float with ten right digits, or with `exact` a `Fraction`, for which a parameter
-    such as 0.02 is read as 1/50. The rectangular model gives a pair, for u and for v.
+    Parameters
+    ----------
+    model
+        A `SpikedWigner` or a `SpikedRectangular`, with scalar priors.
+    degree
+        At most 26 for floats, 11 for fractions and 4 at finite n. For more, see `bounds`.
+    n
+        The size of the matrix, or None for the limit n → ∞.
+    exact
+        Whether to compute in fractions. A parameter such as 0.02 is then read as 1/50.
+    target
+        The polynomial ψ, as a function or as its coefficients, constant first. The default is θ.
+    diagonal
+        The noise variance of Y_ii, or None if Y_ii is not seen. It matters only at finite n.
+    method
+        The limit is found by the degree "recursion" or, as a check, by a solve over "trees".
 
-    `n=None` is the limit n → ∞, found by the degree recursion or, as a check, by a solve over
-    `"trees"`. `target` is the polynomial ψ, as a function or as its coefficients, constant first.
-    The default is ψ(θ) = θ.
-    `diagonal` is the noise variance of Y_ii, or None if Y_ii is not seen. It matters at finite n.
+    Returns
+    -------
+    float or Fraction
+        The error. A float has ten right digits. The rectangular model gives a pair (u, v).
 
-    Floats reach degree 26, fractions 11 and a finite n 4. Past that, see `bounds`.
+    Examples
+    --------
+    >>> from cavity import SpikedWigner, lowdegree, priors
+    >>> model = SpikedWigner(priors.Discrete([1, -1], [0.75, 0.25]), snr=1)
+    >>> lowdegree.mmse(model, 2, exact=True)
+    Fraction(2508, 4325)
     """
     errors = mmse_by_degree(
         model, degree, n, exact, target=target, diagonal=diagonal, method=method
@@ -51,7 +70,25 @@ def mmse_by_degree(
     diagonal: float | None = 2,
     method: Method = "recursion",
 ) -> list[Any]:
-    """`mmse` at each degree from 0, for little more than the price of the last."""
+    """`mmse` at each degree from 0, at little more than the cost of the last.
+
+    Parameters
+    ----------
+    model, degree, n, exact, target, diagonal, method
+        As in `mmse`.
+
+    Returns
+    -------
+    list
+        The `degree + 1` results of `mmse`.
+
+    Examples
+    --------
+    >>> from cavity import SpikedWigner, lowdegree, priors
+    >>> model = SpikedWigner(priors.Discrete([1, -1], [0.75, 0.25]), snr=1)
+    >>> [round(error, 3) for error in lowdegree.mmse_by_degree(model, 2)]
+    [0.75, 0.632, 0.58]
+    """
     if method not in ("recursion", "trees"):
         raise ValueError(f"method is {method!r}, but must be 'recursion' or 'trees'.")
     if n is not None and method == "trees":

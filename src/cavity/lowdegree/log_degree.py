@@ -60,10 +60,33 @@ def power_steps(model: Model, n: int) -> float:
 
 
 def escape(model: Model, n: int, draws: int = 5, seed: Seed = 0) -> Escape:
-    """Simulate it, on matrices that are never stored.
+    """Simulate power iteration from a random vector and then AMP, without storing the matrix.
 
     The power iteration keeps its Onsager term, x ← A x - (the x before). That makes its iterates
     Gaussian about the signal, so that the Bayes denoiser can take over.
+
+    Parameters
+    ----------
+    model
+        As in `mmse`. It must be above the spectral threshold.
+    n
+        The size of the matrix, at least 100.
+    draws
+        The number of samples over which the median is taken.
+    seed
+        An integer or a NumPy generator.
+
+    Returns
+    -------
+    Escape
+        The alignment with the signal after each step.
+
+    Examples
+    --------
+    >>> from cavity import SpikedWigner, lowdegree, priors
+    >>> run = lowdegree.escape(SpikedWigner(priors.Rademacher(), snr=4), n=1000, draws=3)
+    >>> bool(run.alignment[0] < 0.01 < 0.8 < run.alignment[-1])
+    True
     """
     n, draws = checks.whole_number("n", n, MIN_N), checks.whole_number("draws", draws, 1, 1000)
     if (needed := power_steps(model, n)) > MAX_POWER_STEPS:

@@ -49,7 +49,30 @@ def tree_system(
     basis: Basis = "injective",
     target: Target = None,
 ) -> Any:
-    """The `TreeSystem` of the limit, or for the rectangular model a pair (u, v) of them."""
+    """The normal equations of the limit n → ∞, with one for each rooted tree.
+
+    Parameters
+    ----------
+    model, exact, target
+        As in `mmse`.
+    degree
+        The most edges of a tree: at most 9, or 8 with `exact`.
+    basis
+        "injective" for the polynomials H_T, or "non-reversing" for the F_T.
+
+    Returns
+    -------
+    TreeSystem
+        The equations and their solution. The rectangular model gives a pair (u, v).
+
+    Examples
+    --------
+    >>> from cavity import SpikedWigner, lowdegree, priors
+    >>> model = SpikedWigner(priors.Discrete([1, -1], [0.75, 0.25]), snr=1)
+    >>> system = lowdegree.tree_system(model, 2, exact=True)
+    >>> len(system.trees), system.mmse
+    (4, Fraction(2508, 4325))
+    """
     _check_basis(basis)
     degree = max_degrees.check_trees(degree, exact)
     sides = read_sides(model, 2 * degree, target, exact)
@@ -61,9 +84,30 @@ def tree_system(
 
 
 def change_basis(model: Model, tree: Tree | str, to: Basis, exact: bool = False) -> Any:
-    """A tree polynomial of the other basis, as a dict from the trees of `to` to coefficients.
+    """Write a tree polynomial of one basis in the other.
 
     The two sides of the equation differ by a mean square of order 1/n: see `remainder`.
+
+    Parameters
+    ----------
+    model, exact
+        As in `mmse`.
+    tree
+        A `Tree`, or text such as "(()())".
+    to
+        The basis of the result: "injective" or "non-reversing".
+
+    Returns
+    -------
+    dict
+        The coefficient of each tree. The rectangular model gives a pair (u, v).
+
+    Examples
+    --------
+    >>> from cavity import SpikedWigner, lowdegree, priors
+    >>> model = SpikedWigner(priors.Discrete([1, -1], [0.75, 0.25]), snr=1)
+    >>> lowdegree.change_basis(model, "(()())", to="non-reversing")
+    {Tree.parse('()'): -1.0, Tree.parse('(()())'): 1.0}
     """
     _check_basis(to)
     tree = _as_tree(tree)
@@ -74,7 +118,29 @@ def change_basis(model: Model, tree: Tree | str, to: Basis, exact: bool = False)
 
 
 def remainder(model: SpikedWigner, tree: Tree | str, n: int, exact: bool = False) -> Any:
-    """The mean square, at size n, of H_T less its limiting expansion in the F_S."""
+    """The error, at size n, of writing H_T in the non-reversing basis by `change_basis`.
+
+    Parameters
+    ----------
+    model
+        A `SpikedWigner` with a scalar prior.
+    tree
+        A `Tree`, or text such as "(()())", with at most 6 edges.
+    n, exact
+        As in `mmse`.
+
+    Returns
+    -------
+    float or Fraction
+        The mean square of the difference, which is of order 1/n.
+
+    Examples
+    --------
+    >>> from cavity import SpikedWigner, lowdegree, priors
+    >>> model = SpikedWigner(priors.Discrete([1, -1], [0.75, 0.25]), snr=1)
+    >>> round(lowdegree.remainder(model, "(()())", n=1000), 3)
+    0.002
+    """
     tree = _as_tree(tree)
     if tree.size > _MAX_REMAINDER_EDGES:
         raise ValueError(

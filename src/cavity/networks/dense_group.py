@@ -39,8 +39,28 @@ def dense_group(
 ) -> DenseGroup:
     """Find the set of nodes, such as a clique, that is most linked beyond what degrees explain.
 
-    `graph` and `min_weight` are as in `communities`. Without `size`, it is chosen from the data,
-    and the result is empty if chance explains every set that was found.
+    Parameters
+    ----------
+    graph, min_weight
+        As in `communities`.
+    size
+        The number of members. By default it is chosen from the data, and is 0 if chance explains
+        every set that was found.
+    progress
+        Called with the name of a stage, the steps done and the most that it may take.
+
+    Returns
+    -------
+    DenseGroup
+        The members, their density and a bound on the p-value.
+
+    Examples
+    --------
+    >>> import cavity
+    >>> graph = cavity.PlantedSubgraph(n=300, size=30).sample(seed=0).data
+    >>> group = cavity.dense_group(graph)
+    >>> group.found, group.size
+    (True, 30)
     """
     source = as_graph(graph, min_weight)
     network, n = source.network, source.network.size

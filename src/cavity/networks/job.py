@@ -33,12 +33,33 @@ def communities(
 ) -> Communities:
     """Find groups of nodes that link alike, whether they attract or avoid each other.
 
-    `graph` is an adjacency matrix (SciPy sparse, array or DataFrame), a NetworkX or igraph graph, a
-    list or DataFrame of edges, or the path of a file. Directions, loops and repeats are dropped,
-    and links of at least `min_weight` count alike; the result's `notes` say what was done.
+    Parameters
+    ----------
+    graph
+        An adjacency matrix (SciPy sparse, array or DataFrame), a NetworkX or igraph graph, a list
+        or DataFrame of edges, or the path of a file. Directions, loops and repeats are dropped; the
+        result's `notes` say what was done.
+    groups
+        The number of groups. By default it is chosen from the data, and is 1 if nothing stands out
+        from chance.
+    min_weight
+        Lighter links are dropped. The weights of the others are ignored.
+    seed
+        An integer or a NumPy generator.
+    progress
+        Called with the name of a stage, the steps done and the most that it may take.
 
-    Without `groups`, their number is chosen from the data, and is 1 if nothing stands out from
-    chance.
+    Returns
+    -------
+    Communities
+        Each node's label, and its probability for each group.
+
+    Examples
+    --------
+    >>> import cavity
+    >>> graph = cavity.BlockModel(groups=2, degree=10, snr=6).sample(500, seed=0).data
+    >>> cavity.communities(graph).groups
+    2
     """
     if groups is not None:
         groups = checks.whole_number("groups", groups, 1)

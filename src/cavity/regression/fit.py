@@ -71,15 +71,39 @@ class Regression:
         return "sparse" if effective < 0.35 else "dense" if effective > 0.8 else "between"
 
     def linear_predictor(self, x: Any, covariates: Any = None) -> Array:
-        """For new rows. Features are matched by name where both sides have names."""
+        """The linear predictor of new samples.
+
+        Parameters
+        ----------
+        x
+            New samples in rows. Features are matched by name where both sides have names.
+        covariates
+            Those of the new samples, if the fit had any.
+
+        Returns
+        -------
+        ndarray
+            A value for each sample, or with more than two classes a column for each class.
+        """
         return self._linear(*self._prepared(x), covariates)
 
     def predict(self, x: Any, covariates: Any = None) -> Array:
-        """The mean response. For two classes, the probability of the second; for more, of each."""
+        """The mean response of new samples.
+
+        Parameters
+        ----------
+        x, covariates
+            As in `linear_predictor`.
+
+        Returns
+        -------
+        ndarray
+            The means. For two classes, the probability of the second; for more, of each.
+        """
         return self.expected(self.linear_predictor(x, covariates))
 
     def expected(self, linear_predictor: Array) -> Array:
-        """What `predict` makes of a linear predictor, such as `held_out`."""
+        """The inverse link function: the mean response at a linear predictor, e.g. `held_out`."""
         if self.family == "binomial":
             return class_probabilities(linear_predictor[:, None])[:, 1]
         if self.family == "multinomial":
@@ -94,7 +118,20 @@ class Regression:
         return np.asarray(self.classes[(z > 0).astype(int) if z.ndim == 1 else z.argmax(axis=1)])
 
     def interval(self, x: Any, level: float = 0.9, covariates: Any = None) -> Array:
-        """n × 2: bounds that hold a new response with probability `level`."""
+        """Prediction intervals for new samples, in the gaussian and poisson families.
+
+        Parameters
+        ----------
+        x, covariates
+            As in `linear_predictor`.
+        level
+            The probability that an interval holds the new response.
+
+        Returns
+        -------
+        ndarray
+            n × 2: the lower and the upper bounds.
+        """
         level = checks.probability("level", level, zero=False, one=False)
         if self.errors is None:
             raise ValueError("Classes have no intervals. predict gives their probabilities.")

@@ -21,7 +21,7 @@ def has_few_samples(free: Array) -> bool:
 
 def folds(design: Array, free: Array, y: Array) -> Iterator[tuple[Array, Array, Array]]:
     """Each fold's rows, and the design and y less what the other rows fit on the free columns."""
-    # Assigned by the ranks of y, the folds do not depend on the order of the rows. They are shuffled,
+    # Chosen by the ranks of y, the folds do not depend on the order of the rows. They are shuffled,
     # since a fold that is balanced in y resembles the other rows more than new samples would.
     ranks = np.argsort(np.argsort(y.round(9), kind="stable"))
     assigned = np.random.default_rng(0).permutation(len(y))[ranks] % FOLDS

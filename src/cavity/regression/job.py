@@ -67,7 +67,25 @@ def regress(
     unshrunk
         Positions or names of columns of x whose coefficients are not shrunk.
     seed
-        For the sampler, and the random probes that size up a large design.
+        For the Gibbs sampler, and the random probes of a large design.
+    progress
+        Called with the name of a stage, the steps done and the most that it may take.
+
+    Returns
+    -------
+    Regression
+        The coefficients, their inclusion probabilities and the expected error on new samples.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cavity
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.standard_normal((300, 20))
+    >>> y = 2 * x[:, 0] - x[:, 1] + rng.standard_normal(300)
+    >>> fit = cavity.regress(x, y)
+    >>> np.flatnonzero(fit.inclusion > 0.9).tolist()
+    [0, 1]
     """
     source, rng = as_features(x), checks.generator(seed)
     dataset, (n, p) = source if isinstance(source, Dataset) else None, source.shape

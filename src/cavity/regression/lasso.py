@@ -22,6 +22,8 @@ _MAX_PENALTIES = 50
 
 @dataclass(frozen=True, repr=False, eq=False)
 class LassoFit:
+    """The result of `lasso.fit`."""
+
     coef: Array
     penalty: float
     debiased: Array
@@ -52,8 +54,32 @@ class LassoFit:
 def fit(design: Any, y: Any, penalty: float | None = None, seed: Seed = 0) -> LassoFit:
     """argmin ½‖y - Xb‖² + penalty ‖b‖₁, with no intercept, and its debiased form.
 
-    Without a penalty it takes the one with the least standard error, which in the limit is the one
-    with the least mean squared error. scikit-learn's `alpha` is penalty / rows.
+    Parameters
+    ----------
+    design
+        The matrix X, with samples in rows. It is neither centred nor scaled.
+    y
+        One number for each row.
+    penalty
+        scikit-learn's `alpha` times the number of rows. The default is the penalty with the least
+        standard error, which in the limit has the least mean squared error.
+    seed
+        For the random probes of the design.
+
+    Returns
+    -------
+    LassoFit
+        The coefficients, the debiased coefficients and their standard error.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from cavity import lasso
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.standard_normal((300, 20))
+    >>> y = 2 * x[:, 0] - x[:, 1] + rng.standard_normal(300)
+    >>> np.flatnonzero(lasso.fit(x, y, penalty=100).coef).tolist()
+    [0, 1]
     """
     (matrix, target), rng = checked_data((design, y)), own_generator(seed)
     (m, n), (variance, independent) = matrix.shape, probe(matrix, rng)

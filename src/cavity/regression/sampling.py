@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from cavity.algorithms.glm.beliefs import Normal
-from cavity.algorithms.glm.gibbs import STRIDE, Gibbs, SlabMeans
+from cavity.algorithms.glm.gibbs import STRIDE, Centres, Gibbs
 from cavity.algorithms.glm.vamp import VampState
 from cavity.numerics.types import Array
 from cavity.priors.mixture import Mixture
@@ -66,12 +66,12 @@ def gibbs_refined(
     return Candidate(*parts, state, inclusion=chain.inclusion)
 
 
-def _centres(prior: Mixture) -> SlabMeans:
+def _centres(prior: Mixture) -> Centres:
     """Those of the learnt slabs, if the effects were found to have about one size."""
     means, weights = (values[prior.means != 0].tolist() for values in (prior.means, prior.weights))
     if len(means) != 2:
-        return SlabMeans()
-    return SlabMeans(means[0], means[1], math.log(weights[0] / weights[1]))
+        return Centres()
+    return Centres(means[0], means[1], math.log(weights[0] / weights[1]))
 
 
 def _whitened(design: Array, free: Array, samples: Normal) -> tuple[Array, Array]:

@@ -39,10 +39,34 @@ def axis_label(name: str) -> str:
 def plot_phase_diagram(
     diagram: PhaseDiagram, path: str | os.PathLike[str] | None = None, relative: bool = False
 ) -> Figure:
-    """Draw the phases and their boundaries, and save them if a path is given.
+    """Draw the phases and their boundaries.
 
-    With `relative`, the vertical axis is snr over the spectral threshold, which straightens a
-    diagram that spans decades.
+    Parameters
+    ----------
+    diagram
+        A result of `cavity.phase_diagram`.
+    path
+        Where to save the plot, as .pdf, .png, .svg or .eps. By default it is not saved.
+    relative
+        Whether the vertical axis is snr over the spectral threshold, which straightens a diagram
+        that spans decades.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The plot. It needs no display.
+
+    Examples
+    --------
+    >>> import cavity
+    >>> from cavity import priors
+    >>> diagram = cavity.phase_diagram(
+    ...     lambda rho, snr: cavity.SpikedWigner(priors.SparseRademacher(rho), snr),
+    ...     rho=[0.5, 1.0],
+    ...     snr=[0.5, 2.0],
+    ... )
+    >>> cavity.plot_phase_diagram(diagram).axes[0].get_ylabel()
+    'snr'
     """
     if not isinstance(diagram, PhaseDiagram):
         raise ValueError(

@@ -26,7 +26,7 @@ _BURN_IN = 0.2
 _MIN_NOISE = 1e-10
 
 
-class SlabMeans(NamedTuple):
+class Centres(NamedTuple):
     """Effects gather around one of two values."""
 
     first: float = 0.0
@@ -57,7 +57,7 @@ class Gibbs:
     noise: float
     """A first guess, better too high than too low."""
     rng: np.random.Generator
-    centres: SlabMeans = SlabMeans()  # noqa: RUF009
+    centres: Centres = Centres()  # noqa: RUF009
 
     def run(
         self, design: Array, y: Array, start: Array, sweeps: int, freedom: float, rest: float = 0.0
@@ -89,7 +89,7 @@ def _chain(
     freedom: float,
     rest: float,
     sweeps: int,
-    centres: SlabMeans,
+    centres: Centres,
     rng: np.random.Generator,
 ) -> tuple[Array, float]:
     p, burnt = len(coef), int(_BURN_IN * sweeps)
@@ -153,7 +153,7 @@ def _chain(
 
 
 @kernel
-def _centre(coef: float, centres: SlabMeans, slab: float, rng: np.random.Generator) -> float:
+def _centre(coef: float, centres: Centres, slab: float, rng: np.random.Generator) -> float:
     """The one that a coefficient came from, or would come from if it is 0."""
     first, second, odds = centres
     if first == second:

@@ -18,7 +18,27 @@ _PER_DRAWN_ENTRY = 1e-8
 
 
 def wigner_matrix(n: int, seed: Seed = 0, noise: Any = None) -> Array:
-    """A symmetric matrix with entries of variance 1/n. `noise` is as in `SpikedWigner.sample`."""
+    """Draw a symmetric matrix whose entries are independent, centred and of variance 1/n.
+
+    Parameters
+    ----------
+    n
+        The number of rows.
+    seed, noise
+        As in `SpikedWigner.sample`.
+
+    Returns
+    -------
+    ndarray
+        The n × n matrix.
+
+    Examples
+    --------
+    >>> from cavity import diagrams
+    >>> a = diagrams.wigner_matrix(400)
+    >>> round(float(400 * a.var()), 1)
+    1.0
+    """
     n = whole_number("n", n, 1)
     check_size(n, n, False, noise)
     matrix = np.asarray(spiked_matrix(np.zeros(n), None, 0, generator(seed), False, noise))
@@ -45,7 +65,32 @@ def entry_laws(
     draws: int = 10,
     seed: Seed = 0,
 ) -> tuple[EntryLaw, ...]:
-    """Evaluate diagrams on Gaussian matrices. The defaults tend to zero, a Gaussian and He₂."""
+    """Evaluate diagrams on Gaussian matrices, to compare their entries with their limits.
+
+    Parameters
+    ----------
+    diagrams
+        Each in any form that `Diagram` takes. The default is a triangle, a path and a cherry, which
+        tend to zero, a Gaussian and He₂.
+    n
+        The size of the matrices.
+    draws
+        The number of matrices.
+    seed
+        An integer or a NumPy generator.
+
+    Returns
+    -------
+    tuple of EntryLaw
+        For each diagram, its pooled `entries` and their `limit`.
+
+    Examples
+    --------
+    >>> from cavity import diagrams
+    >>> (law,) = diagrams.entry_laws(["cherry"], n=100, draws=2)
+    >>> len(law.entries), law.limit.variance()
+    (200, 2)
+    """
     chosen = as_diagrams(("triangle", "path", "cherry") if diagrams is None else diagrams)
     n, draws = whole_number("n", n, 1, 10**9), whole_number("draws", draws, 1, 10_000)
     limits = [diagram.limit() for diagram in chosen]

@@ -44,11 +44,33 @@ class Horizon:
 
 
 def tree_horizon(n: int, steps: int | None = None, draws: int = 200, seed: Seed = 0) -> Horizon:
-    """The error of x_{t+1} = A x_t - x_{t-1} against its one tree, for √n steps by default.
+    """Measure for how many steps x_{t+1} = A x_t - x_{t-1} stays close to its tree, a path.
 
     In the Lanczos basis of the start a GOE matrix is tridiagonal, with N(0, 2/n) on the diagonal
-    and χ_{n-k}/√n beside it. Lanczos vector t stands in for the path. Step t touches only t + 1
-    rows, so the cost is `draws * steps²` whatever n is.
+    and χ_{n-k}/√n beside it. Lanczos vector t takes the place of the path. Step t touches only
+    t + 1 rows, so the cost is `draws * steps²` whatever n is.
+
+    Parameters
+    ----------
+    n
+        The size of the matrix.
+    steps
+        The number of steps, by default √n.
+    draws
+        The number of matrices.
+    seed
+        An integer or a NumPy generator.
+
+    Returns
+    -------
+    Horizon
+        The mean square error at each step of each draw.
+
+    Examples
+    --------
+    >>> from cavity import diagrams
+    >>> diagrams.tree_horizon(10**6, steps=50).lasts()
+    50
     """
     n = whole_number("n", n, 2, 10**15)
     steps = whole_number("steps", round(n**0.5) if steps is None else steps, 1, n - 1)

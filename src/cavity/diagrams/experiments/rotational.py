@@ -57,9 +57,31 @@ class RotationalLimits:
 def rotational_limits(
     eigenvalues: Any, diagrams: Sequence[Any] = _DIAGRAMS, steps: int = 3, seed: Seed = 0
 ) -> RotationalLimits:
-    """Measure diagrams, and the Onsager terms of `steps` steps, on O diag(eigenvalues) Oᵀ.
+    """Measure diagrams and Onsager terms on O diag(eigenvalues) Oᵀ, for one Haar-random O.
 
-    O is one uniformly random orthogonal matrix, and n is the number of eigenvalues.
+    Parameters
+    ----------
+    eigenvalues
+        All n of them, with their repeats.
+    diagrams
+        Each in any form that `Diagram` takes.
+    steps
+        The number of steps whose Onsager terms are measured, at most 6.
+    seed
+        An integer or a NumPy generator.
+
+    Returns
+    -------
+    RotationalLimits
+        The free `cumulants`, the `averages` of the diagrams beside their limits, and the `memory`
+        of the Onsager terms.
+
+    Examples
+    --------
+    >>> from cavity import diagrams
+    >>> found = diagrams.rotational_limits([2, -1, -1] * 30, ["triangle"])
+    >>> round(found.averages[0].predicted, 6)
+    2.0
     """
     spectrum = finite_array("eigenvalues", eigenvalues)
     steps = whole_number("steps", steps, 0, _MAX_MEMORY)

@@ -87,11 +87,30 @@ class WignerDistance:
 def wigner_distance(
     matrix: Any, tolerance: float = 0.1, *, max_seconds: float = MAX_SECONDS
 ) -> WignerDistance:
-    """Whether state evolution from the all-ones vector can be trusted on a symmetric matrix.
+    """Test whether state evolution from the all-ones vector can be trusted on a matrix.
 
-    The matrix is scaled to mean square 1/n off its diagonal, and is not centred. A deviation is
-    allowed up to `tolerance`, or up to 4 times chance: the larger of 1/√n and its usual size on a
-    Gaussian matrix.
+    Parameters
+    ----------
+    matrix
+        Symmetric, with at least 100 rows. It is scaled to mean square 1/n off its diagonal, and is
+        not centred.
+    tolerance
+        A diagram may deviate from its limit by this much, or by 4 times chance: the larger of 1/√n
+        and its usual deviation on a Gaussian matrix.
+    max_seconds
+        An evaluation that is estimated to take longer is refused.
+
+    Returns
+    -------
+    WignerDistance
+        Whether the matrix is `trusted`, and the `deviations` of ten small diagrams.
+
+    Examples
+    --------
+    >>> from cavity import diagrams
+    >>> a = diagrams.wigner_matrix(200)
+    >>> diagrams.wigner_distance(a).trusted, diagrams.wigner_distance(a + 0.1).trusted
+    (True, False)
     """
     tolerance, n = positive("tolerance", tolerance), square_size(matrix)
     if n < MIN_SIZE:

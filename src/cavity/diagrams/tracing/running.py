@@ -16,12 +16,29 @@ Iteration: TypeAlias = Callable[[Any, Any], Any]
 
 
 def expand(function: Iteration, exact: bool = False, *, zero_diagonal: bool = False) -> Any:
-    """The expansion in diagrams of `function(a, one)`, which also runs on NumPy arrays.
+    """Expand a polynomial iteration in diagrams.
 
-    The function may use products with the matrix, entrywise polynomials, sums, averages and
-    Python's loops. The result is its asymptotic `State` on a Wigner matrix with entries of variance
-    1/n. With `exact` it is an `Expansion`, equal to the function on every symmetric matrix, or
-    with `zero_diagonal` on those whose diagonal is zero. A tuple or list of results gives a tuple.
+    Parameters
+    ----------
+    function
+        `function(a, one)`, of the matrix and the all-ones vector. It may use products with the
+        matrix, entrywise polynomials, sums, averages and Python's loops.
+    exact
+        Whether the result must equal the function on every symmetric matrix. Otherwise it is the
+        limit on a Wigner matrix with entries of variance 1/n.
+    zero_diagonal
+        With `exact`, whether to drop the diagrams with loops, which vanish on a zero diagonal.
+
+    Returns
+    -------
+    State or Expansion
+        The limit, or with `exact` the expansion. A tuple or list of results gives a tuple.
+
+    Examples
+    --------
+    >>> from cavity import diagrams
+    >>> print(diagrams.expand(lambda a, one: a @ (a @ one) ** 3))
+    3 + 3 ((())) + ((()()()))
     """
     if exact:
         return trace(function, ExactVector(Expansion([((LONE_ROOT, 0), 1)], False, zero_diagonal)))
