@@ -6,14 +6,12 @@ import numpy as np
 
 from cavity.denoising.job import denoise
 from cavity.estimators.shell import Shell
-from cavity.files.extras import require
 from cavity.numerics.checks import whole_number
 from cavity.numerics.types import Array
 
-require("sklearn", "sklearn")
-
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin  # noqa: E402
-from sklearn.utils.validation import check_array, check_is_fitted  # noqa: E402
+# isort: split
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_array, check_is_fitted
 
 
 class BayesPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Shell):  # type: ignore[misc]

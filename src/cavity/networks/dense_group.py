@@ -125,7 +125,7 @@ def _sizes_to_try(network: Network, size: int | None) -> Array:
 def _local_search(
     matrix: Any, propensities: Array, field: Array, guess: int, size: int | None
 ) -> _Candidate:
-    """Take the best top nodes by `field`, rank all nodes by their links to them, and repeat."""
+    """Take the best prefix by `field`, rank all nodes by their links to them, and repeat."""
     best = _best_prefix(matrix, propensities, field, guess, size)
     members = np.argpartition(-field, guess)[:guess] if best.significance < 0 else best.members
     for _ in range(_MAX_ROUNDS):

@@ -1,4 +1,4 @@
-"""Stand-ins for vectors and their averages: exact ones, and ones that keep only the limit."""
+"""Tracers for vectors and their averages: exact ones, and ones that keep only the limit."""
 
 import math
 import sys
