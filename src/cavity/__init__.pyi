@@ -28,11 +28,11 @@ from .networks.results import DenseGroup as DenseGroup
 from .regression.fit import Regression as Regression
 from .regression.job import regress as regress
 from .report.phases import plot_phase_diagram as plot_phase_diagram
-from .theory.evolution import state_evolution as state_evolution
 from .theory.first_order import first_order_evolution as first_order_evolution
-from .theory.limits import limits as limits
-from .theory.limits import potential as potential
 from .theory.networks.population import population_dynamics as population_dynamics
 from .theory.phases import phase_diagram as phase_diagram
+from .theory.predictions import limits as limits
+from .theory.predictions import potential as potential
+from .theory.predictions import state_evolution as state_evolution
+from .theory.predictions import thresholds as thresholds
 from .theory.spiked.critical import critical_sparsity as critical_sparsity
-from .theory.thresholds import thresholds as thresholds

@@ -1,5 +1,7 @@
 """Every model with every prior, start and denoiser."""
 
+import inspect
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -119,7 +121,10 @@ def test_an_odd_option_is_used_or_refused(kind, name, value):
     if name in ("side", "particles"):
         options["denoiser"] = np.tanh
     for job, *data in ((cavity.amp, model.sample(12).data), (cavity.state_evolution,)):
-        if result := unless_refused(job, *data, model, **options):
+        if name not in inspect.signature(job).parameters:
+            with pytest.raises(TypeError, match=name):
+                job(*data, model, **options)
+        elif result := unless_refused(job, *data, model, **options):
             assert_finite(result, True)
 
 
@@ -190,9 +195,15 @@ def test_each_model_shares_its_options_and_names_those_it_lacks(kind):
     shared = {"steps": 1, "signal": sample.signal, "seed": 3, "side": None}
     assert cavity.amp(sample.data, model, damping=0, **shared).status == "finished"
     assert cavity.state_evolution(model, **shared).status == "finished"
-    with pytest.raises(ValueError, match=r"dampng is not an option of .*, which takes .*start"):
+    lacking = {"side": hint} if kind == "linear" else {"method": "vamp"}
+    refusal = rf"{next(iter(lacking))} is not an option of .*, which takes .*start"
+    with pytest.raises(ValueError, match=refusal):
+        cavity.amp(sample.data, model, **lacking)
+    with pytest.raises(ValueError, match=refusal):
+        cavity.state_evolution(model, **lacking)
+    with pytest.raises(TypeError, match="dampng"):
         cavity.amp(sample.data, model, dampng=0.5)
-    with pytest.raises(ValueError, match="damping is not an option"):
+    with pytest.raises(TypeError, match="damping"):
         cavity.state_evolution(model, damping=0.5)
 
 

@@ -9,7 +9,7 @@ from scipy import special
 import cavity
 from cavity import GLM, channels, lasso, priors
 from cavity.models.glm import geometric_spectrum
-from cavity.theory.limits import potential
+from cavity.theory.predictions import potential
 from tests.agreement import EDGE_PRIORS, LISTED, unless_refused
 from tests.reference_priors import prior_of
 

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import cavity
 from cavity import SpikedRectangular, SpikedWigner, VarianceProfile, limits, priors, thresholds
-from cavity.theory.limits import potential
+from cavity.theory.predictions import potential
 from cavity.theory.spiked.pca import pca_limit
 from tests.reference_priors import mixtures, prior_of
 
@@ -199,9 +200,23 @@ def test_a_rectangular_model_of_rank_two_is_two_of_rank_one():
     assert thresholds(model).algorithmic == pytest.approx(0.5**0.5)
 
 
+@pytest.mark.parametrize("name", ["limits", "thresholds", "potential", "state_evolution"])
+def test_a_model_of_ones_own_can_be_registered(name):
+    class Own:
+        pass
+
+    function = getattr(cavity, name)
+    function.register(Own)(lambda model, order=3: order)
+    assert function(Own()) == 3
+    assert function(model=Own(), order=4) == 4
+    if name != "potential":
+        with pytest.raises(ValueError, match=rf"AMP is not known for .* Use cavity\.{name}\."):
+            cavity.amp(None, Own())
+
+
 def test_a_fresh_process_finds_the_implementation_without_slow_imports():
     script = (
-        "import sys; from cavity.theory.thresholds import thresholds; import cavity;"
+        "import sys; from cavity.theory.predictions import thresholds; import cavity;"
         "thresholds(cavity.SpikedWigner(cavity.priors.Bernoulli(0.02)));"
         "print({'numba', 'matplotlib', 'scipy.stats', 'scipy.optimize'} & set(sys.modules))"
     )

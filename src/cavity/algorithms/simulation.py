@@ -10,8 +10,8 @@ from cavity.algorithms.amp import amp
 from cavity.algorithms.loop import Progress
 from cavity.numerics import checks
 from cavity.numerics.types import Array
-from cavity.theory.evolution import state_evolution
 from cavity.theory.evolution.records import Prediction, Step
+from cavity.theory.predictions import state_evolution
 
 _MIN_STEPS, _MAX_STEPS = 5, 30
 

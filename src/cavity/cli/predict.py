@@ -11,8 +11,8 @@ from cavity.cli.output import Flag, PlotPath, print_json, print_table
 from cavity.theory.evolution.records import Prediction
 from cavity.theory.formatting import brief
 from cavity.theory.limits import Limits
+from cavity.theory.predictions import needs_search
 from cavity.theory.spiked.pca import PCALimit, pca_limit
-from cavity.theory.spiked.search import needs_search
 from cavity.theory.thresholds import NAMES, Thresholds
 
 _STEPS_SHOWN = 12
@@ -47,8 +47,7 @@ def predict(
         )
     best = cavity.limits(built)
     marks = None if needs_search(built) else cavity.thresholds(built)
-    options = {} if start is None else {"start": start}
-    prediction = None if model.groups else cavity.state_evolution(built, steps, **options)
+    prediction = None if model.groups else cavity.state_evolution(built, steps, start=start)
     is_spiked = isinstance(built, cavity.SpikedWigner | cavity.SpikedRectangular)
     pca = pca_limit(built) if is_spiked else None
     if plot is not None and prediction is not None:

@@ -29,7 +29,7 @@ from cavity.models.sampling import spiked_matrix
 from cavity.models.wigner import SpikedWigner
 from cavity.numerics import checks
 from cavity.numerics.types import Array, Seed
-from cavity.theory.evolution import state_evolution
+from cavity.theory.predictions import state_evolution
 from cavity.theory.spiked.sides import check_strength
 
 _Function = Callable[[Array], Array]

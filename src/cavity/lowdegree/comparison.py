@@ -30,7 +30,7 @@ from cavity.lowdegree.problem import (
 from cavity.lowdegree.rationals import as_result
 from cavity.lowdegree.recursion import first_level
 from cavity.priors.mixture import Mixture
-from cavity.theory.limits import limits
+from cavity.theory.predictions import limits
 
 _MAX_DENOISER_DEGREE = 12
 

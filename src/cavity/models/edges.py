@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from cavity.graphs.networks import adjacency
 from cavity.numerics import checks
 from cavity.numerics.types import Array
 
@@ -21,6 +20,9 @@ def random_graph(
     labels: Array, chances: Array, propensities: Array, rng: np.random.Generator
 ) -> Any:
     """A CSR adjacency matrix that links i and j with probability min(1, θ_i θ_j chances[a, b])."""
+    # It imports Numba, which the theory of these models does not need.
+    from cavity.graphs.networks import adjacency
+
     # Within a class the propensities differ by under a factor 2. Pairs are proposed at the highest
     # rate of their two classes, and at least a quarter of them are kept.
     levels = np.frexp(propensities)[1]

@@ -12,7 +12,8 @@ from cavity.report.colours import BLUE, GREEN, GREY
 from cavity.report.phases import PHASE_COLOURS, PHASE_LABELS, axis_label
 from cavity.report.style import new_figure
 from cavity.theory.evolution.records import Prediction
-from cavity.theory.limits import Limits, Phase, limits
+from cavity.theory.limits import Limits, Phase
+from cavity.theory.predictions import limits
 from cavity.theory.thresholds import NAMES, Thresholds
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from cavity.theory.dispatch import ByModel, unsupported
 from cavity.theory.formatting import brief
 
 
@@ -115,19 +114,3 @@ def limits_from(
 def best_of(points: Sequence[Any]) -> int:
     """The index of the stable point of largest potential, and the first of equals."""
     return max((i for i, p in enumerate(points) if p.stable), key=lambda i: points[i].potential)
-
-
-@ByModel
-def limits(model: Any) -> Limits:
-    """The fixed points of `model`, the errors of AMP and of the best estimator, and the phase."""
-    raise unsupported(model, "The limit")
-
-
-@ByModel
-def potential(model: Any, overlap: Any) -> Any:
-    """The replica-symmetric potential Ψ, whose stationary points are the fixed points.
-
-    For `SpikedWigner` it is ψ(snr q) - snr q²/4, at one q or an array of them. For
-    `SpikedRectangular`, `overlap` is a pair (q_u, q_v), and the fixed points are saddles.
-    """
-    raise unsupported(model, "The potential")

@@ -10,10 +10,9 @@ import numpy as np
 
 from cavity.numerics import checks
 from cavity.numerics.types import Array
-from cavity.theory.limits import limits
+from cavity.theory.predictions import limits, needs_search, thresholds
 from cavity.theory.spiked.critical import as_model
-from cavity.theory.spiked.search import needs_search
-from cavity.theory.thresholds import NAMES, Thresholds, thresholds
+from cavity.theory.thresholds import NAMES, Thresholds
 
 MAX_CELLS = 10**6
 MAX_MODELS = 20_000

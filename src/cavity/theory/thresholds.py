@@ -9,7 +9,6 @@ import numpy as np
 from cavity.numerics.types import Array
 from cavity.theory.branches import ROUNDING, Branches, Transition
 from cavity.theory.curve import Curve
-from cavity.theory.dispatch import ByModel, unsupported
 from cavity.theory.limits import Phase
 
 
@@ -97,15 +96,3 @@ def thresholds_at(
     """The main fields describe the first jump, or else the continuous `onset`."""
     spinodal, information, algorithmic = astuple(jumps[0]) if jumps else (onset,) * 3
     return Thresholds(algorithmic, information, spinodal, spectral, detection, jumps)
-
-
-@ByModel
-def fixed_point_curve(model: Any) -> Curve:
-    """The curve of `model`. It does not depend on the parameter that moves along it."""
-    raise unsupported(model, "The curve of fixed points")
-
-
-@ByModel
-def thresholds(model: Any) -> Thresholds:
-    """The thresholds in snr (for a `GLM`, in alpha). The model's own value of it plays no part."""
-    raise unsupported(model, "A threshold")

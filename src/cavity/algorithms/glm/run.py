@@ -32,8 +32,8 @@ _VAMP_DAMPING = 0.4
 _DEPENDENT = "The design's entries are not independent with mean zero"
 
 
-def run_glm(model: GLM, data: Any, steps: int | None, **given: Any) -> Run:
-    options = AmpOptions.of("AMP on a GLM", steps, given, *RUN, "denoiser", "damping", "method")
+def run_glm(model: GLM, data: Any, options: AmpOptions) -> Run:
+    options.allow("AMP on a GLM", *RUN, "denoiser", "damping", "method")
     design, y = checked_data(data)
     (m, n), method, rng = design.shape, options.method, own_generator(options.seed)
     plan = GlmPlan.of(model, options.for_size(n))

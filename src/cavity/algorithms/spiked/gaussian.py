@@ -27,11 +27,9 @@ from cavity.theory.evolution.starts import Given, Spectral, update_order
 _Sides = tuple[Side[FieldLaw], ...]
 
 
-def run_spiked(
-    model: SpikedWigner | SpikedRectangular, data: Any, steps: int | None, **given: Any
-) -> Run:
+def run_spiked(model: SpikedWigner | SpikedRectangular, data: Any, options: AmpOptions) -> Run:
     """x = A u - Σ_s b_s u_s, then u = denoiser(x), with A = Y/√n and b_s = ⟨∂u/∂x_s⟩."""
-    options = AmpOptions.of("AMP", steps, given, *RUN, "denoiser", "side", "damping")
+    options.allow("AMP", *RUN, "denoiser", "side", "damping")
     matrix = ScaledMatrix.of(data, Layout.of(model))
     layout, plan = (
         matrix.layout,

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from cavity.algorithms.amp import algorithm
 from cavity.algorithms.krylov import Krylov, Product, grow
 from cavity.algorithms.run import Reading, Run, noted, own_generator, pass_messages, schedule
 from cavity.algorithms.spiked.scaled_matrix import ScaledMatrix, signal_rows
@@ -34,14 +33,13 @@ _MIN_GAIN = 20
 _DOUBT = 0.4
 
 
-@algorithm.register(InvariantNoise)
-def _run(model: InvariantNoise, data: Any, steps: int | None, **given: Any) -> Run:
+def run_invariant(model: InvariantNoise, data: Any, options: AmpOptions) -> Run:
     matrix = ScaledMatrix.of(data, Layout.of(model.model))
     n = matrix.size(0)
-    if given.get("denoiser") is None:
-        options = AmpOptions.of("optimal OAMP", steps, given, *RUN)
+    if options.denoiser is None:
+        options.allow("optimal OAMP", *RUN)
         return _run_orthogonal(model, matrix, options.for_size(n))
-    options = AmpOptions.of("free-cumulant AMP", steps, given, *RUN, "denoiser", "side")
+    options.allow("free-cumulant AMP", *RUN, "denoiser", "side")
     setting = StructuredPlan.of(FreeCumulants(model), options.for_size(n))
     eigenvector = functools.partial(outliers, functools.partial(matrix.product, 0), n, 1)
     return run_structured(setting, matrix, np.zeros(n, int), eigenvector, options)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from cavity.algorithms.amp import algorithm
 from cavity.algorithms.onsager import Denoised, Side, advance
 from cavity.algorithms.run import Reading, Run, noted, own_generator, pass_messages, schedule
 from cavity.algorithms.spiked.scaled_matrix import ScaledMatrix, checked_entries, signal_rows
@@ -28,16 +27,15 @@ _Side = Side[tuple[Array, Array]]
 """Its detail has, for each row, the precision of the field and the posterior variance."""
 
 
-@algorithm.register(VarianceProfile)
-def _run(profile: VarianceProfile, data: Any, steps: int | None, **given: Any) -> Run:
+def run_profile(profile: VarianceProfile, data: Any, options: AmpOptions) -> Run:
     matrix = _weighted_matrix(profile, data)
-    if is_plain_bayes(given):
+    if is_plain_bayes(options):
         who = "Bayes AMP with a variance profile"
-        options = AmpOptions.of(who, steps, given, *RUN, "denoiser", "damping")
+        options.allow(who, *RUN, "denoiser", "damping")
         return _run_bayes(profile, matrix, options.for_size(matrix.size(0)))
     who = "AMP with a variance profile and a denoiser or start of your own"
-    options = AmpOptions.of(who, steps, given, *RUN, "denoiser", "side").for_size(matrix.size(0))
-    setting = StructuredPlan.of(Couplings(profile), options)
+    options.allow(who, *RUN, "denoiser", "side")
+    setting = StructuredPlan.of(Couplings(profile), options.for_size(matrix.size(0)))
     eigenvector = functools.partial(_eigenvector, profile, matrix)
     return run_structured(setting, matrix, profile.labels(matrix.size(0)), eigenvector, options)
 

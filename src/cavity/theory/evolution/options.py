@@ -1,7 +1,7 @@
 """The options of `amp` and `state_evolution`, read in one way for every model."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -60,13 +60,11 @@ class AmpOptions:
         power = np.trace(np.atleast_2d(prior.power))
         return bool(np.sum(prior.mean**2) <= self.faint_mean**2 * power)
 
-    @staticmethod
-    def of(who: str, steps: int | None, given: Mapping[str, Any], *names: str) -> "AmpOptions":
-        """The `given` options, of which `who` takes those in `names`."""
-        for name, value in given.items():
-            idle = value is None or (name == "damping" and np.array_equal(value, 0))
-            if name not in names and not idle:
+    def allow(self, who: str, *names: str) -> None:
+        """Refuse any option that is set, but is not among the `names` that `who` takes."""
+        for name, value in vars(self).items():
+            unset = value is None or (name == "damping" and np.array_equal(value, 0))
+            if not unset and name not in (*names, "steps", "faint_mean"):
                 raise ValueError(
                     f"{name} is not an option of {who}, which takes {', '.join(sorted(names))}."
                 )
-        return AmpOptions(steps, **{name: given[name] for name in names if name in given})

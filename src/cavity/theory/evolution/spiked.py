@@ -1,76 +1,24 @@
-"""State evolution of the spiked models, by the most exact method that suits the denoiser."""
+"""One step of state evolution in the spiked models, for a calibrated denoiser or any other."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from cavity.models.layout import Layout
-from cavity.models.rectangular import SpikedRectangular
-from cavity.models.wigner import SpikedWigner
-from cavity.numerics import checks
-from cavity.numerics.status import Status
 from cavity.numerics.types import Array
 from cavity.theory.evolution.curves import Curves, NeedsParticles
 from cavity.theory.evolution.following import (
-    EXACT,
     SAMPLED,
-    Path,
     Patience,
-    carried_to,
-    conclude,
-    follow,
 )
-from cavity.theory.evolution.options import PREDICTION, AmpOptions
 from cavity.theory.evolution.order import keeps_order
 from cavity.theory.evolution.particles import Particles
 from cavity.theory.evolution.plan import AmpPlan
 from cavity.theory.evolution.population import populate
-from cavity.theory.evolution.records import Moments, Prediction, best_multiple
+from cavity.theory.evolution.records import Moments, best_multiple
 from cavity.theory.evolution.starts import Given, Spectral
-from cavity.theory.limits import limits
-
-
-def predict_spiked(
-    model: SpikedWigner | SpikedRectangular, steps: int | None = None, **given: Any
-) -> Prediction:
-    options = AmpOptions.of("state evolution", steps, given, *PREDICTION, "denoiser", "side")
-    plan, rng = AmpPlan.of(Layout.of(model), options), checks.generator(options.seed)
-    if plan.is_calibrated:
-        plan, first = calibrated_start(plan, options.particles, rng)
-    evolution = AnyEvolution(plan, options.particles, rng)
-    if plan.is_calibrated:
-        sweeps = plan.sweeps(first, functools.partial(project, plan))
-        patience = Patience(1e-9, 300) if plan.layout.is_vector else EXACT
-        path, status = follow(sweeps, options.steps, patience)
-    else:
-        path, status = follow(evolution.sweeps(), options.steps, evolution.patience)
-    width = len(path[0][0].power)
-    flat = plan.is_flat(width)
-
-    def covariance() -> Any:
-        if plan.is_bayes and plan.start_rows is None:
-            # Each field is the next one with noise added, so they share the noise of the earlier.
-            earlier = np.minimum.outer(np.arange(len(path)), np.arange(len(path)))
-            found = [_variances(path, axis, width)[earlier] for axis in plan.layout.axes]
-        else:
-            found = evolution.covariances(len(path))
-        return plan.layout.join([each.reshape(each.shape[:2]) if flat else each for each in found])
-
-    prediction = conclude(path, status, plan.why_stuck, covariance, flat)
-    if status is Status.UNSETTLED and plan.is_bayes and flat and plan.start_rows is None:
-        end = limits(model).amp
-        return carried_to(prediction, end.overlap, end.mse)
-    return prediction
-
-
-def _variances(path: Path, axis: int, width: int) -> Array:
-    none = np.zeros((width, width))
-    return np.array([none if axes[axis].variance is None else axes[axis].variance for axes in path])
 
 
 def calibrated_start(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,8 +35,8 @@ class _Point(NamedTuple):
     gamma: float = 0.0
 
 
-def predict_glm(model: GLM, steps: int | None = None, **given: Any) -> Prediction:
-    options = AmpOptions.of("the state evolution of a GLM", steps, given, *_OPTIONS)
+def predict_glm(model: GLM, options: AmpOptions) -> Prediction:
+    options.allow("the state evolution of a GLM", *_OPTIONS)
     law, rng = _singular_law(model, options), checks.generator(options.seed)
     plan = GlmPlan.of(model, replace(options, method=options.method or ("vamp" if law else None)))
     if plan.denoiser is not None:

@@ -12,7 +12,7 @@ from cavity.models.blocks import BlockModel
 from cavity.numerics.roots import bracketed_root
 from cavity.numerics.types import Array
 from cavity.theory.branches import Transition
-from cavity.theory.limits import FixedPoint, Limits, limits, limits_from
+from cavity.theory.limits import FixedPoint, Limits, limits_from
 from cavity.theory.networks.population import (
     SIZE,
     Detection,
@@ -20,7 +20,7 @@ from cavity.theory.networks.population import (
     is_symmetric_pair,
     population_dynamics,
 )
-from cavity.theory.thresholds import Thresholds, thresholds
+from cavity.theory.thresholds import Thresholds
 
 _OVERLAPS = (0.01, 0.025, 0.05, 0.09, 0.14, 0.2, 0.27, *np.linspace(0.35, 0.83, 7).tolist(), 0.9)
 _SETTLING, _MEASURING = 12, 16
@@ -38,8 +38,7 @@ class BlockFixedPoint(FixedPoint):
     accuracy: float = math.nan
 
 
-@limits.register(BlockModel)
-def _limits(model: BlockModel) -> Limits:
+def block_limits(model: BlockModel) -> Limits:
     found = [population_dynamics(model)]
     if not is_symmetric_pair(model):
         informed = population_dynamics(model, informed=True)
@@ -58,8 +57,7 @@ def _fixed_point(point: Detection) -> FixedPoint:
     return BlockFixedPoint(point.q, True, point.potential, 1 - point.q, None, point.accuracy)
 
 
-@thresholds.register(BlockModel)
-def _thresholds(model: BlockModel) -> Thresholds:
+def block_thresholds(model: BlockModel) -> Thresholds:
     """snr moves by scaling C - 1. Without a contrast to scale, the groups are taken to attract."""
     if is_symmetric_pair(model):
         return Thresholds(1.0, 1.0, 1.0, 1.0, detection=1.0)

@@ -11,7 +11,7 @@ from cavity.models.wigner import SpikedWigner
 from cavity.numerics import checks
 from cavity.numerics.roots import bracketed_root
 from cavity.theory.curve import Curve, dips
-from cavity.theory.thresholds import fixed_point_curve, thresholds
+from cavity.theory.predictions import fixed_point_curve, thresholds
 
 
 @dataclasses.dataclass(frozen=True)

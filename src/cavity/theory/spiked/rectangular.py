@@ -15,18 +15,11 @@ from cavity.numerics.types import Array
 from cavity.priors.channel import ChannelAverages, scalar_channel, vector_channel
 from cavity.theory.branches import Branches
 from cavity.theory.curve import Curve, Line, Points
-from cavity.theory.limits import FixedPoint, Limits, best_of, limits, limits_from, potential
+from cavity.theory.limits import FixedPoint, Limits, best_of, limits_from
 from cavity.theory.spiked.matrix_overlaps import checked_overlap, rectangular_limits
 from cavity.theory.spiked.search import searched_thresholds
 from cavity.theory.spiked.sides import SideCurve, check_strength, no_curve, side
-from cavity.theory.thresholds import (
-    UNDETECTABLE,
-    NoCurveError,
-    Thresholds,
-    fixed_point_curve,
-    thresholds,
-    thresholds_from,
-)
+from cavity.theory.thresholds import UNDETECTABLE, NoCurveError, Thresholds, thresholds_from
 
 _MAX_ALPHA = 1e12
 
@@ -60,8 +53,7 @@ class _Product:
         return np.exp(newton(excess, guess, guess - 40, guess + 40, 1e-7))
 
 
-@fixed_point_curve.register(SpikedRectangular)
-def _curve(model: SpikedRectangular) -> Curve:
+def fixed_point_curve(model: SpikedRectangular) -> Curve:
     """The curve in γ_v. The potential is minus the mutual information."""
     u, v, alpha = side(model.prior_u), side(model.prior_v), model.alpha
     if not np.allclose(u.basis @ u.basis.T, v.basis @ v.basis.T):
@@ -116,19 +108,17 @@ def _strongest(model: SpikedRectangular) -> float:
     return float(np.linalg.eigvals(product).real.max())
 
 
-@thresholds.register(SpikedRectangular)
-def _thresholds(model: SpikedRectangular) -> Thresholds:
+def thresholds(model: SpikedRectangular) -> Thresholds:
     if not (strongest := _strongest(model)):
         return UNDETECTABLE
     spectral = 1 / (math.sqrt(model.alpha) * strongest)
     try:
-        return thresholds_from(_curve(model), spectral)
+        return thresholds_from(fixed_point_curve(model), spectral)
     except NoCurveError:
         return searched_thresholds(model, spectral)
 
 
-@limits.register(SpikedRectangular)
-def _limits(model: SpikedRectangular) -> Limits:
+def limits(model: SpikedRectangular) -> Limits:
     snr, alpha, strongest = model.snr, model.alpha, _strongest(model)
     check_strength(snr, strongest * max(alpha, 1))
     if model.prior_u.is_vector:
@@ -136,7 +126,7 @@ def _limits(model: SpikedRectangular) -> Limits:
     if snr * strongest == 0:
         found, best = [(snr * model.prior_u.mean**2, True)], 0
     else:
-        roots = Branches(_curve(model)).roots(snr)
+        roots = Branches(fixed_point_curve(model)).roots(snr)
         found, best = [(root.gamma, root.stable) for root in roots], best_of(roots)
     points, informations = [], []
     for gamma, stable in found:
@@ -149,8 +139,7 @@ def _limits(model: SpikedRectangular) -> Limits:
     return limits_from(points, best, informations[best])
 
 
-@potential.register(SpikedRectangular)
-def _potential(model: SpikedRectangular, overlap: Any) -> Any:
+def potential(model: SpikedRectangular, overlap: Any) -> Any:
     if not isinstance(overlap, tuple | list) or len(overlap) != 2:
         raise ValueError(f"overlap is {overlap!r}, but this model needs a pair (q_u, q_v).")
     u, v, snr, alpha = model.prior_u, model.prior_v, model.snr, model.alpha

@@ -8,12 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cavity.models.layout import Layout
-from cavity.models.rectangular import SpikedRectangular
-from cavity.models.wigner import SpikedWigner
 from cavity.theory.branches import Transition
 from cavity.theory.limits import Phase
 from cavity.theory.spiked.matrix_overlaps import rectangular_limits, wigner_limits
-from cavity.theory.thresholds import NoCurveError, Thresholds, fixed_point_curve, thresholds_at
+from cavity.theory.thresholds import Thresholds, thresholds_at
 
 _STEP = 1.25
 _TOLERANCE = 1e-4
@@ -26,17 +24,6 @@ class _Probe(NamedTuple):
     """Whether there is more than one stable fixed point."""
     error: float
     """AMP's."""
-
-
-def needs_search(model: Any) -> bool:
-    """Whether its thresholds cost a hundred calls of `limits`, and not one pass along a curve."""
-    spiked = getattr(model, "model", model)
-    if isinstance(spiked, SpikedWigner | SpikedRectangular) and Layout.of(spiked).is_vector:
-        try:
-            fixed_point_curve(spiked)
-        except NoCurveError:
-            return True
-    return False
 
 
 def searched_thresholds(model: Any, spectral: float) -> Thresholds:

@@ -11,22 +11,14 @@ from cavity.priors.channel import scalar_channel, vector_channel
 from cavity.priors.mixture import Mixture
 from cavity.theory.branches import Branches, Root
 from cavity.theory.curve import Curve, Line, Points
-from cavity.theory.limits import FixedPoint, Limits, best_of, limits, limits_from, potential
+from cavity.theory.limits import FixedPoint, Limits, best_of, limits_from
 from cavity.theory.spiked.matrix_overlaps import checked_overlap, wigner_limits
 from cavity.theory.spiked.search import searched_thresholds
 from cavity.theory.spiked.sides import SideCurve, check_strength, side
-from cavity.theory.thresholds import (
-    UNDETECTABLE,
-    NoCurveError,
-    Thresholds,
-    fixed_point_curve,
-    thresholds,
-    thresholds_from,
-)
+from cavity.theory.thresholds import UNDETECTABLE, NoCurveError, Thresholds, thresholds_from
 
 
-@fixed_point_curve.register(SpikedWigner)
-def _model_curve(model: SpikedWigner) -> Curve:
+def fixed_point_curve(model: SpikedWigner) -> Curve:
     return _curve(side(_uncertain_part(model.prior)))
 
 
@@ -55,19 +47,17 @@ def _uncertain_part(prior: Mixture) -> Mixture:
     return prior
 
 
-@thresholds.register(SpikedWigner)
-def _thresholds(model: SpikedWigner) -> Thresholds:
+def thresholds(model: SpikedWigner) -> Thresholds:
     if not np.any(model.prior.power):
         return UNDETECTABLE
     strongest = np.linalg.eigvalsh(np.atleast_2d(_uncertain_part(model.prior).power))[-1]
     try:
-        return thresholds_from(_model_curve(model), float(1 / strongest**2))
+        return thresholds_from(fixed_point_curve(model), float(1 / strongest**2))
     except NoCurveError:
         return searched_thresholds(model, float(1 / strongest**2))
 
 
-@limits.register(SpikedWigner)
-def _limits(model: SpikedWigner) -> Limits:
+def limits(model: SpikedWigner) -> Limits:
     prior, snr = model.prior, model.snr
     check_strength(snr, np.sum(prior.power**2))
     uncertain = _uncertain_part(prior)
@@ -94,8 +84,7 @@ def _limits(model: SpikedWigner) -> Limits:
     return limits_from(points, best, information, stuck=q[best] == 0)
 
 
-@potential.register(SpikedWigner)
-def _potential(model: SpikedWigner, overlap: Any) -> Any:
+def potential(model: SpikedWigner, overlap: Any) -> Any:
     q, snr = checked_overlap(model.prior, overlap), model.snr
     if model.prior.is_vector:
         return vector_channel(model.prior, snr * q).log_partition - snr * float(np.sum(q * q)) / 4

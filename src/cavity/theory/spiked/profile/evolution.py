@@ -1,6 +1,6 @@
 """State evolution with a variance profile: γ_a = snr Σ_b c_b q_b / Δ_ab and q_a = Q(γ_a)."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,16 +30,16 @@ class ProfilePrediction(Prediction):
     """The snr above which a prior of mean zero can be found."""
 
 
-def is_plain_bayes(given: Mapping[str, Any]) -> bool:
+def is_plain_bayes(options: AmpOptions) -> bool:
     """Whether these options ask for Bayes AMP from a named start, which needs no particles."""
-    named = isinstance(given.get("start"), str | None)
-    return named and isinstance(given.get("denoiser"), Bayes | None) and given.get("side") is None
+    named = isinstance(options.start, str | None)
+    return named and isinstance(options.denoiser, Bayes | None) and options.side is None
 
 
-def predict_profile(profile: VarianceProfile, steps: int | None = None, **given: Any) -> Prediction:
-    options = AmpOptions.of("state evolution", steps, given, *PREDICTION, "denoiser", "side")
+def predict_profile(profile: VarianceProfile, options: AmpOptions) -> Prediction:
+    options.allow("state evolution", *PREDICTION, "denoiser", "side")
     couplings = Couplings(profile)
-    found, by_block = (_by_quadrature if is_plain_bayes(given) else _by_particles)(
+    found, by_block = (_by_quadrature if is_plain_bayes(options) else _by_particles)(
         couplings, options
     )
     return ProfilePrediction(

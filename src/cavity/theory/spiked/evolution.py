@@ -1,0 +1,63 @@
+"""State evolution of the spiked models, by the most exact method that suits the denoiser."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from cavity.models.layout import Layout
+from cavity.models.rectangular import SpikedRectangular
+from cavity.models.wigner import SpikedWigner
+from cavity.numerics import checks
+from cavity.numerics.status import Status
+from cavity.numerics.types import Array
+from cavity.theory.evolution.following import (
+    EXACT,
+    Path,
+    Patience,
+    carried_to,
+    conclude,
+    follow,
+)
+from cavity.theory.evolution.options import PREDICTION, AmpOptions
+from cavity.theory.evolution.plan import AmpPlan
+from cavity.theory.evolution.records import Prediction
+from cavity.theory.evolution.spiked import AnyEvolution, calibrated_start, project
+from cavity.theory.spiked import rectangular, wigner
+
+
+def predict_spiked(model: SpikedWigner | SpikedRectangular, options: AmpOptions) -> Prediction:
+    options.allow("state evolution", *PREDICTION, "denoiser", "side")
+    plan, rng = AmpPlan.of(Layout.of(model), options), checks.generator(options.seed)
+    if plan.is_calibrated:
+        plan, first = calibrated_start(plan, options.particles, rng)
+    evolution = AnyEvolution(plan, options.particles, rng)
+    if plan.is_calibrated:
+        sweeps = plan.sweeps(first, functools.partial(project, plan))
+        patience = Patience(1e-9, 300) if plan.layout.is_vector else EXACT
+        path, status = follow(sweeps, options.steps, patience)
+    else:
+        path, status = follow(evolution.sweeps(), options.steps, evolution.patience)
+    width = len(path[0][0].power)
+    flat = plan.is_flat(width)
+
+    def covariance() -> Any:
+        if plan.is_bayes and plan.start_rows is None:
+            # Each field is the next one with noise added, so they share the noise of the earlier.
+            earlier = np.minimum.outer(np.arange(len(path)), np.arange(len(path)))
+            found = [_variances(path, axis, width)[earlier] for axis in plan.layout.axes]
+        else:
+            found = evolution.covariances(len(path))
+        return plan.layout.join([each.reshape(each.shape[:2]) if flat else each for each in found])
+
+    prediction = conclude(path, status, plan.why_stuck, covariance, flat)
+    if status is Status.UNSETTLED and plan.is_bayes and flat and plan.start_rows is None:
+        is_wigner = isinstance(model, SpikedWigner)
+        end = (wigner if is_wigner else rectangular).limits(model).amp
+        return carried_to(prediction, end.overlap, end.mse)
+    return prediction
+
+
+def _variances(path: Path, axis: int, width: int) -> Array:
+    none = np.zeros((width, width))
+    return np.array([none if axes[axis].variance is None else axes[axis].variance for axes in path])
