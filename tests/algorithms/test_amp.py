@@ -8,7 +8,7 @@ from scipy import sparse
 import cavity
 from cavity import amp, priors, state_evolution
 from cavity.algorithms.onsager import Side
-from cavity.algorithms.spiked.spectral_start import facing
+from cavity.algorithms.spiked.spectral_start import align_signal
 from cavity.denoisers import Bayes, Polynomial, SoftThreshold
 from tests.agreement import BIASED, CORNERS, LISTED, difference, gap, hint, path, wigner
 
@@ -338,5 +338,5 @@ def test_a_direction_without_an_outlier_is_turned_with_the_others(sign):
     rng = np.random.default_rng(0)
     for _ in range(20):
         truth, found = rng.standard_normal((2000, 3)), np.linalg.qr(rng.standard_normal((3, 2)))[0]
-        (turned,) = facing([truth], [sign * truth @ found @ found.T])
+        (turned,) = align_signal([truth], [sign * truth @ found @ found.T])
         np.testing.assert_allclose(turned, sign * truth, atol=0.5)

@@ -10,7 +10,7 @@ from cavity.models.entrywise import EntrywiseNoise
 from cavity.models.invariant import InvariantNoise
 from cavity.models.profile import VarianceProfile
 from cavity.numerics.cumulants import free_cumulants
-from cavity.theory.evolution.memory import Ledger
+from cavity.theory.evolution.memory import BlockTrajectories
 from tests.agreement import BIASED, difference, gap, path, wigner
 
 MODEL = cavity.SpikedWigner(BIASED, 2)
@@ -206,7 +206,7 @@ def test_free_cumulant_amp_follows_state_evolution(denoiser):
 def test_free_cumulant_amp_follows_state_evolution_from_a_spectral_start(monkeypatch):
     model = InvariantNoise(wigner(priors.TwoPoint(0.3), 2.4), SKEWED)
     assert gap(model, 3, n=150_000, denoiser=np.tanh) < 0.01
-    monkeypatch.setattr(Ledger, "onsager_term", lambda _: 0.0)
+    monkeypatch.setattr(BlockTrajectories, "onsager_term", lambda _: 0.0)
     assert gap(InvariantNoise(MODEL, SKEWED), 3, n=20_000, denoiser=np.sign) > 0.04
 
 

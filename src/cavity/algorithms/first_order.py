@@ -5,16 +5,16 @@ from typing import Any
 
 from cavity.algorithms.loop import Progress
 from cavity.algorithms.run import (
-    Reading,
     Run,
-    noted,
+    Snapshot,
     own_generator,
     own_threads,
     pass_messages,
     schedule,
+    with_notes,
 )
 from cavity.algorithms.spiked.scaled_matrix import ScaledMatrix, signal_rows
-from cavity.algorithms.spiked.spectral_start import facing, linear_estimates
+from cavity.algorithms.spiked.spectral_start import align_signal, linear_estimates
 from cavity.models.rectangular import SpikedRectangular
 from cavity.models.wigner import SpikedWigner
 from cavity.numerics.types import Seed
@@ -59,21 +59,21 @@ def first_order(
     truths = [signal_rows(*pair) for pair in zip(plan.signals, sizes, strict=True)]
     if isinstance(plan.start, Spectral):
         first = linear_estimates(matrix, plan.start, rng)
-        truths = facing(truths, first)
+        truths = align_signal(truths, first)
     else:
-        first = plan.with_resting(plan.start.draw(sizes[0], plan.signals[0], rng), sizes[-1])
+        first = plan.with_column_start(plan.start.draw(sizes[0], plan.signals[0], rng), sizes[-1])
     a, counts = LimitMatrix(sizes, matrix.product), [0]
 
     def move(iterates: _Iterates, *_: float) -> _Iterates:
         moved = next_iterate(plan, update, a, iterates)
-        counts.append(len(a.landings))
+        counts.append(len(a.product_axes))
         return (*iterates, moved)
 
-    def read(iterates: _Iterates) -> list[Reading]:
-        return [Reading(*pair) for pair in zip(iterates[-1], truths, strict=True)]
+    def read(iterates: _Iterates) -> list[Snapshot]:
+        return [Snapshot(*pair) for pair in zip(iterates[-1], truths, strict=True)]
 
     powers, flat = [prior.power for prior in layout.priors], plan.is_flat(first[0].shape[1])
     opening: _Iterates = (tuple(first),)
     with own_threads(data):
         run = pass_messages(move, opening, read, powers, rules, options, flat)
-    return noted(replace(run, history=bounded(plan, run.history, counts, a)), plan.why_stuck)
+    return with_notes(replace(run, history=bounded(plan, run.history, counts, a)), plan.why_stuck)

@@ -30,9 +30,9 @@ State = TypeVar("State")
 
 _TOLERANCE = 1e-4
 # The runs that are not adaptive are those whose steps cost most, in memory or in products.
-_PATIENCE, _SHORT_PATIENCE = 300, 100
+_MAX_ADAPTIVE_STEPS, _MAX_PLAIN_STEPS = 300, 100
 _ROWS_WATCHED = 2**17
-_ENDINGS = {
+_MESSAGES = {
     Status.DIVERGED: "The iterates grew without bound; this is the most stable step. Check that "
     "the data follow the model, bound the denoiser, or set damping.",
     Status.UNSETTLED: "The estimate was still moving, as it does near a threshold, or where the "
@@ -64,7 +64,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Snapshot:
     """One axis of an algorithm's state. Its field is `mean` · θ + N(0, `variance`)."""
 
     estimate: Array
@@ -79,7 +79,7 @@ class Reading:
 class _Stage(Generic[State]):
     step: int
     state: State
-    axes: Sequence[Reading]
+    axes: Sequence[Snapshot]
     size: float
     """The root mean square of the estimates."""
     growth: float = 0.0
@@ -94,7 +94,7 @@ def schedule(
     if options.tolerance is not None:
         tolerance = checks.positive("tolerance", options.tolerance)
     if options.steps is None:
-        most = _PATIENCE if adaptive else _SHORT_PATIENCE
+        most = _MAX_ADAPTIVE_STEPS if adaptive else _MAX_PLAIN_STEPS
         return Schedule(most, tolerance, damping, adaptive, LARGEST)
     return Schedule(options.steps, None, damping, bound=LARGEST)
 
@@ -102,7 +102,7 @@ def schedule(
 def pass_messages(
     move: Callable[[State, int, float], State],
     first: State,
-    read: Callable[[State], Sequence[Reading]],
+    read: Callable[[State], Sequence[Snapshot]],
     powers: Sequence[Any],
     rules: Schedule,
     options: AmpOptions,
@@ -155,13 +155,13 @@ def pass_messages(
         shown([x.estimate for x in last]),
         outcome.status,
         (opening, *outcome.history),
-        _ENDINGS.get(outcome.status, stationary.message),
+        _MESSAGES.get(outcome.status, stationary.message),
         shown([None if each is None else np.sqrt(each.clip(0)) for each in variances]),
         shown([x.field for x in last]),
     )
 
 
-def noted(run: Run, *notes: str) -> Run:
+def with_notes(run: Run, *notes: str) -> Run:
     return replace(run, message=sentences(run.message, *notes))
 
 
@@ -175,7 +175,7 @@ def own_threads(data: Any) -> contextlib.AbstractContextManager[None]:
     return serial_blas() if isinstance(data, Spiked | np.ndarray) else contextlib.nullcontext()
 
 
-def _watched(stage: _Stage[Any], axis: Reading, signal_power: Any) -> Array:
+def _watched(stage: _Stage[Any], axis: Snapshot, signal_power: Any) -> Array:
     """Evenly spaced rows of the estimate, which are all of them unless it is long.
 
     Beside one more entry a decay to zero counts as settling. Growth moves that entry, and does not.

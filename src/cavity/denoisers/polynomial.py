@@ -13,7 +13,7 @@ from cavity.priors.channel import observation_nodes
 from cavity.priors.mixture import Mixture
 
 # Orthogonal polynomials of higher degree have mass beyond the reach of the quadrature.
-_HIGHEST_DEGREE = 25
+_MAX_DEGREE = 25
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Polynomial(Calibrated):
     degree: int
 
     def __post_init__(self) -> None:
-        degree = checks.whole_number("degree", self.degree, 1, _HIGHEST_DEGREE)
+        degree = checks.whole_number("degree", self.degree, 1, _MAX_DEGREE)
         object.__setattr__(self, "degree", degree)
 
     def denoise(self, prior: Mixture, h: Array, gamma: Array) -> tuple[Array, Array]:

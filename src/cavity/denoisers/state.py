@@ -12,7 +12,7 @@ from cavity.numerics.types import Array
 from cavity.priors.mixture import Mixture
 
 # Beyond this a NaN comes from overflow in a diverging run, not from a fault of the denoiser.
-_RUNAWAY = 1e8
+_DIVERGING = 1e8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,7 +103,7 @@ def checked_result(result: Any, x: Array, who: str, blank: Any = None) -> Array:
             f"{x.shape}."
         )
     values = values.astype(float, copy=False)
-    if not np.isnan(values).any() or not np.abs(x).max() < _RUNAWAY:
+    if not np.isnan(values).any() or not np.abs(x).max() < _DIVERGING:
         return values
     if blank is not None:
         return np.where(np.isnan(values), blank, values)

@@ -1,8 +1,8 @@
 """A user's denoiser along a run: its memory, and its derivatives by every field.
 
-Derivatives come from shadow runs, whose fields are nudged by random signs. Signs that differ from
-row to row make them right also for a denoiser that couples the rows, and a shadow's own earlier
-estimates carry the chain rule.
+Derivatives are finite differences along random signs, as in Monte Carlo SURE. Signs that differ
+from row to row make them right also for a denoiser that couples the rows. A perturbed run keeps its
+own earlier estimates, which carries out the chain rule.
 """
 
 import functools
@@ -57,8 +57,8 @@ class Trajectory:
         self._estimates: list[Array] = []
         self._reads_past = self._reads_estimates = False
         self._signs: list[Array] = []
-        self._nudges: list[Array] = []
-        self._shadows: dict[tuple[object, float], list[Array]] = {}
+        self._perturbations: list[Array] = []
+        self._perturbed_runs: dict[tuple[object, float], list[Array]] = {}
         self._probe: Array | None = None
 
     def denoise(self, step: int, field: Array, mean: Callable[[], Array], variance: Array) -> Array:
@@ -89,9 +89,9 @@ class Trajectory:
         if not (self._reads_past or self._reads_estimates):
             return [together.mean(axis=1)]
         # Only the split among the fields is left to chance, and it matters less as they grow alike.
-        signs, factor = self._nudge_apart(inputs, rng)
-        change = self._change("apart", self._nudges.__getitem__)
-        change -= np.einsum("na,anb->nb", self._nudges[-1], together)
+        signs, factor = self._perturb_separately(inputs, rng)
+        change = self._change("apart", self._perturbations.__getitem__)
+        change -= np.einsum("na,anb->nb", self._perturbations[-1], together)
         whitened = np.linalg.lstsq(signs.T @ signs, signs.T @ np.nan_to_num(change))[0]
         noisy = factor.diagonal() > 0
         slopes = np.zeros_like(whitened)
@@ -127,13 +127,13 @@ class Trajectory:
         change = self._change(column, lambda index: unit * self._calls[index].deviations)
         return np.asarray(change * probe / last.deviations[column])
 
-    def _nudge_apart(
+    def _perturb_separately(
         self, inputs: Sequence[Array], rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        """Nudges with the covariance of the noise, as `signs @ factor.T`.
+        """Perturbations with the covariance of the noise, as `signs @ factor.T`.
 
-        Fields grow alike as a run settles. Independent nudges would swamp their small differences,
-        which a denoiser may magnify.
+        Fields grow alike as a run settles. Independent perturbations would swamp their small
+        differences, which a denoiser may magnify.
         """
         rows, width = self._calls[-1].field.shape
         stacked = np.hstack(inputs)
@@ -146,42 +146,42 @@ class Trajectory:
         while len(self._signs) < len(self._calls):
             self._signs.append(_random_signs(rows, width, rng).astype(np.int8))
         signs = np.hstack(self._signs, dtype=float)
-        for index in range(len(self._nudges), len(self._calls)):
-            self._nudges.append(signs @ factor[index * width : (index + 1) * width].T)
+        for index in range(len(self._perturbations), len(self._calls)):
+            self._perturbations.append(signs @ factor[index * width : (index + 1) * width].T)
         return signs, factor
 
-    def _change(self, name: object, nudge: Callable[[int], Array]) -> Array:
-        """The derivative of the last estimate, as each field moves along its nudge."""
+    def _change(self, name: object, perturbation: Callable[[int], Array]) -> Array:
+        """The derivative of the last estimate, as each field moves along its perturbation."""
 
-        def shadow(size: float) -> Array:
+        def perturbed(size: float) -> Array:
             def field(index: int) -> Array:
-                return self._calls[index].field + size * nudge(index)
+                return self._calls[index].field + size * perturbation(index)
 
             if not self._reads_estimates:
                 return self._apply(len(self._calls) - 1, field, self._estimates)
-            estimates = self._shadows.setdefault((name, size), [])
+            estimates = self._perturbed_runs.setdefault((name, size), [])
             while len(estimates) < len(self._calls):
                 estimates.append(self._apply(len(estimates), field, estimates))
             return estimates[-1]
 
-        return _smoothed_change(shadow, self._estimates[-1])
+        return _smoothed_change(perturbed, self._estimates[-1])
 
 
 def _random_signs(rows: int, width: int, rng: np.random.Generator) -> Array:
     return 2.0 * rng.integers(0, 2, (rows, width), dtype=np.int8) - 1
 
 
-def _smoothed_change(shadow: Callable[[float], Array], estimate: Array) -> Array:
-    """The derivative of `shadow` at 0, with the jumps that a pointwise derivative would miss.
+def _smoothed_change(perturbed: Callable[[float], Array], estimate: Array) -> Array:
+    """The derivative of `perturbed` at 0, with the jumps that a pointwise derivative would miss.
 
     A narrow difference is all but exact for a continuous denoiser, and spans about √n rows of a
     jump, which shows as a gap between its two halves. Then a wide difference of fourth order takes
     over, whose width balances its bias against its variance.
     """
     narrow, wide = 0.5 * len(estimate) ** (-1 / 2), 1.2 * len(estimate) ** (-1 / 9)
-    up, down = shadow(narrow), shadow(-narrow)
+    up, down = perturbed(narrow), perturbed(-narrow)
     across, bend = up - down, up + down - 2 * estimate
     if 16 * np.vdot(bend, bend) < np.vdot(across, across):
         return np.asarray(across / (2 * narrow))
-    near, far = shadow(wide) - shadow(-wide), shadow(2 * wide) - shadow(-2 * wide)
+    near, far = perturbed(wide) - perturbed(-wide), perturbed(2 * wide) - perturbed(-2 * wide)
     return np.asarray((8 * near - far) / (12 * wide))

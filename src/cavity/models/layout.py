@@ -1,7 +1,6 @@
 """The symmetric and the rectangular model in one form."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,9 +67,3 @@ class Layout:
             f"{name} is of type {type(value).__name__}, but the rectangular model needs a pair: "
             "one for the rows (u) and one for the columns (v)."
         )
-
-    def join(self, values: Sequence[Any]) -> Any:
-        """The value of the one axis, or the pair (u, v)."""
-        if all(value is None for value in values):
-            return None
-        return values[0] if len(self.priors) == 1 else tuple(values)

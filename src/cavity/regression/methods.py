@@ -106,7 +106,7 @@ def _by_gamp(task: RegressionTask) -> Candidates:
         noises.append(1 / precision.item())
         if abs(noises[-1] - noises[-2]) > 10 * TOLERANCE * noises[-1]:
             return False
-        moved = np.sum(precision * (state.posterior.mean - state.echo) ** 2)
+        moved = np.sum(precision * (state.posterior.mean - state.damped_estimate) ** 2)
         return bool(moved < 0.1 * TOLERANCE * (np.sum(precision * state.posterior.variance) + 1))
 
     def run(state: GampState) -> Outcome[GampState, None]:

@@ -73,7 +73,7 @@ class Curve:
 
 
 class Piece(NamedTuple):
-    """A stretch between turning points, tabulated by increasing log γ."""
+    """The part of a curve between two turning points, tabulated by increasing log γ."""
 
     log_gamma: Array
     parameter: Array

@@ -1,7 +1,7 @@
 """Predicting any first-order method from its own update, beside the bound that none can pass.
 
 Such a method is an AMP with memory in other variables. Its update is run on particles, with a
-stand-in for the matrix that returns the signal, Gaussian noise and the echo of earlier products.
+stand-in for the matrix that returns the signal, Gaussian noise and the Onsager term.
 """
 
 import math
@@ -17,13 +17,13 @@ from cavity.models.rectangular import SpikedRectangular
 from cavity.models.wigner import SpikedWigner
 from cavity.numerics import checks
 from cavity.numerics.types import Array, Seed
-from cavity.theory.evolution.following import SAMPLED, conclude, follow
 from cavity.theory.evolution.options import AmpOptions
 from cavity.theory.evolution.plan import AmpPlan
 from cavity.theory.evolution.population import populate, spectral_fields
-from cavity.theory.evolution.records import Moments, Prediction, Step, as_step
+from cavity.theory.evolution.records import Moments, Prediction, Step, as_step, joined
 from cavity.theory.evolution.spiked import calibrated_start, project
 from cavity.theory.evolution.starts import Given, Spectral
+from cavity.theory.evolution.stopping import SAMPLED, as_prediction, evolve
 
 Iterate: TypeAlias = tuple[Array, ...]
 """A block of rows for each axis."""
@@ -39,7 +39,7 @@ class LimitMatrix:
     _sizes: tuple[int, ...]
     _product: Callable[[int, Array], Array]
     _axis: int = 0
-    landings: list[int] = field(default_factory=list)
+    product_axes: list[int] = field(default_factory=list)
     """The axis on which each product so far has landed."""
 
     @property
@@ -57,7 +57,7 @@ class LimitMatrix:
                 f"The update multiplies by shape {block.shape}, but the matrix has {columns:,} "
                 "columns. Take sizes from the iterates: a prediction has another n than a run."
             )
-        self.landings.append(self._axis)
+        self.product_axes.append(self._axis)
         shape = (rows, *block.shape[1:])
         if not np.isfinite(block).all():
             return np.full(shape, np.inf)
@@ -98,7 +98,7 @@ def next_iterate(
 ) -> Iterate:
     layout, last = plan.layout, iterates[-1]
     flat, who = plan.is_flat(last[0].shape[1]), f"At step {len(iterates)} the update"
-    seen = tuple(layout.join([shown(block, flat) for block in each]) for each in iterates)
+    seen = tuple(joined([shown(block, flat) for block in each]) for each in iterates)
     with np.errstate(all="ignore"):
         results = layout.split(f"{who}'s result", update(a, seen))
     return tuple(
@@ -111,7 +111,7 @@ def bounded(
     plan: AmpPlan, history: Sequence[Step], counts: Sequence[int], a: LimitMatrix
 ) -> tuple[Step, ...]:
     """The steps with their bounds, which are the errors of Bayes AMP after `counts` products."""
-    bounds = _bounds(plan, a.landings) if plan.start_rows is None else []
+    bounds = _bounds(plan, a.product_axes) if plan.start_rows is None else []
     return tuple(
         BoundedStep(
             **vars(step),
@@ -123,13 +123,13 @@ def bounded(
     )
 
 
-def _bounds(plan: AmpPlan, landings: Sequence[int]) -> list[Step]:
+def _bounds(plan: AmpPlan, product_axes: Sequence[int]) -> list[Step]:
     layout = plan.layout
     if isinstance(plan.start, Given):
         plan = replace(plan, start=Given(np.atleast_1d(layout.priors[0].mean)))
     axes = calibrated_start(plan, None, np.random.default_rng(0))[1]
     bounds = [as_step(0, axes, not layout.is_vector)]
-    for axis in landings:
+    for axis in product_axes:
         source = axes[layout.source(axis)]
         axes[axis] = project(plan, axis, 0, *layout.field_law(axis, source.power, source.power))
         bounds.append(as_step(0, axes, not layout.is_vector))
@@ -160,23 +160,25 @@ def first_order_evolution(
         source = layout.source(axis)
         share, own_share = layout.shares[source], layout.shares[axis]
         spike = np.dot(signals[axis], share * gain * (signals[source].T @ block))
-        echo = share / math.sqrt(own_share) * populations[source].noise.echo(block)
-        return np.asarray(spike + echo + math.sqrt(share) * populations[axis].noise(block))
+        onsager = share / math.sqrt(own_share) * populations[source].noise.onsager_term(block)
+        return np.asarray(spike + onsager + math.sqrt(share) * populations[axis].noise(block))
 
     if isinstance(plan.start, Spectral):
-        fields = zip(spectral_fields(plan, populations), plan.start.unshrink, strict=True)
-        first = [np.dot(x, np.linalg.pinv(unshrink, hermitian=True)) for x, unshrink in fields]
+        fields = zip(spectral_fields(plan, populations), plan.start.field_scale, strict=True)
+        first = [
+            np.dot(x, np.linalg.pinv(field_scale, hermitian=True)) for x, field_scale in fields
+        ]
     else:
         assert populations[0].start is not None
-        first = plan.with_resting(populations[0].start, len(signals[0]))
+        first = plan.with_column_start(populations[0].start, len(signals[0]))
     a, iterates, counts = LimitMatrix(tuple(map(len, signals)), product), [tuple(first)], []
 
     def sweeps() -> Iterator[Sequence[Moments]]:
         while True:
-            counts.append(len(a.landings))
+            counts.append(len(a.product_axes))
             yield [Moments.of(*pair) for pair in zip(iterates[-1], signals, strict=True)]
             iterates.append(next_iterate(plan, update, a, iterates))
 
-    path, status = follow(sweeps(), options.steps, SAMPLED)
-    found = conclude(path, status, plan.why_stuck, flat=plan.is_flat(first[0].shape[1]))
+    path, status = evolve(sweeps(), options.steps, SAMPLED)
+    found = as_prediction(path, status, plan.why_stuck, flat=plan.is_flat(first[0].shape[1]))
     return replace(found, history=bounded(plan, found.history, counts, a))

@@ -12,12 +12,12 @@ from cavity.priors.mixture import Mixture
 from cavity.priors.posterior import Posterior
 
 # Shares of the prior's variance, and of its inverse, below which rounding would decide.
-_LEAST = 1e-14
+_MIN_SHARE = 1e-14
 
 
 @dataclass(frozen=True)
 class GampState(Belief):
-    echo: Array
+    damped_estimate: Array
     """The estimate that made `evidence`, averaged over steps as the score is under damping."""
 
 
@@ -43,7 +43,7 @@ class Gamp:
     def step(self, state: GampState, damping: float) -> GampState:
         """ω = Xβ̂ - V g, then g and γ from the channel, then h = Xᵀg + γβ̂, then β̂ from the prior."""
         damping *= bool(state.evidence.precision.any())
-        estimate, least = state.posterior.mean, _LEAST * state.prior.variance
+        estimate, least = state.posterior.mean, _MIN_SHARE * state.prior.variance
         variances = np.maximum(state.posterior.variance, least)
         spread = self.entry_variance * variances.sum(axis=0, keepdims=True)
         spread = blend(spread, state.held_out.variance[:1], damping)
@@ -51,13 +51,13 @@ class Gamp:
         channel = self.learner.channel(state.channel, self.y, held_out)
         score = channel.score(self.y, *held_out)
         score = score._replace(slope=blend(score.slope, state.score.slope, damping))
-        # E g² is the same in theory, but at finite n only the curvature cancels the echo.
+        # E g² is the same in theory, but at finite n only the curvature gives the Onsager term.
         precision = self.entry_variance * score.curvature.sum(axis=0, keepdims=True)
-        echo = blend(estimate, state.echo, damping)
+        damped_estimate = blend(estimate, state.damped_estimate, damping)
         precision = blend(precision, state.evidence.precision, damping)
-        field = self.design.rmatmat(score.slope) + precision * echo
-        evidence = PriorEvidence(field, np.maximum(precision, _LEAST / state.prior.variance))
+        field = self.design.rmatmat(score.slope) + precision * damped_estimate
+        evidence = PriorEvidence(field, np.maximum(precision, _MIN_SHARE / state.prior.variance))
         prior = self.learner.prior(state.prior, evidence)
         return GampState(
-            prior, channel, evidence, prior.posterior(*evidence), held_out, score, echo
+            prior, channel, evidence, prior.posterior(*evidence), held_out, score, damped_estimate
         )

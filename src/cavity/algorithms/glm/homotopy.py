@@ -24,10 +24,10 @@ def lasso_path(design: Array, y: Array, ratio: float, knots: int) -> Iterator[Pa
     most = min(n, p, knots)
     columns, inverse = np.empty((most, n)), np.zeros((most, most))
     active = np.empty(most, dtype=int)
-    coef, residual, leverage, pull = np.zeros(p), y.copy(), np.zeros(n), y @ design
+    coef, residual, leverage, correlation = np.zeros(p), y.copy(), np.zeros(n), y @ design
     closed, size, leaving = np.zeros(p, dtype=bool), 0, -1
-    joining = int(np.abs(pull).argmax())
-    penalty = abs(pull[joining])
+    joining = int(np.abs(correlation).argmax())
+    penalty = abs(correlation[joining])
     wanted, least = ratio * penalty, 1e-6 * penalty
     for _ in range(knots):
         if leaving >= 0:
@@ -49,12 +49,12 @@ def lasso_path(design: Array, y: Array, ratio: float, knots: int) -> Iterator[Pa
                 inverse[:size, :size] += np.outer(link, link / own)
                 leverage += new**2 / own
         chosen = active[:size]
-        direction = inverse[:size, :size] @ np.sign(pull[chosen])
+        direction = inverse[:size, :size] @ np.sign(correlation[chosen])
         fitted = direction @ columns[:size]
         drift = fitted @ design
         with np.errstate(divide="ignore", invalid="ignore"):
-            rising = np.where(drift < 1 - 1e-9, (penalty - pull) / (1 - drift), np.inf)
-            falling = np.where(drift > 1e-9 - 1, (penalty + pull) / (1 + drift), np.inf)
+            rising = np.where(drift < 1 - 1e-9, (penalty - correlation) / (1 - drift), np.inf)
+            falling = np.where(drift > 1e-9 - 1, (penalty + correlation) / (1 + drift), np.inf)
             exits = np.where(coef[chosen] * direction < 0, -coef[chosen] / direction, np.inf)
         entries = np.where(closed, np.inf, np.minimum(rising, falling).clip(0))
         joining, first_exit = int(entries.argmin()), exits.min(initial=np.inf)
@@ -68,5 +68,5 @@ def lasso_path(design: Array, y: Array, ratio: float, knots: int) -> Iterator[Pa
             yield PathPoint(point, residual - part * fitted, leverage.copy())
             wanted *= ratio
         coef[chosen] += length * direction
-        residual, pull = residual - length * fitted, pull - length * drift
+        residual, correlation = residual - length * fitted, correlation - length * drift
         penalty -= length

@@ -16,7 +16,7 @@ from cavity.algorithms.glm.starts import likeliest_multiple, spectral_state
 from cavity.algorithms.glm.user_denoiser import DenoisingState, denoising_step
 from cavity.algorithms.glm.vamp import Vamp
 from cavity.algorithms.loop import Schedule
-from cavity.algorithms.run import Reading, Run, noted, own_generator, pass_messages, schedule
+from cavity.algorithms.run import Run, Snapshot, own_generator, pass_messages, schedule, with_notes
 from cavity.channels.glm.closed_forms import Probit
 from cavity.denoisers.trajectory import Trajectory
 from cavity.models.glm import GLM, checked_vector
@@ -48,31 +48,31 @@ def run_glm(model: GLM, data: Any, options: AmpOptions) -> Run:
         entry_variance = 1 / n
     if plan.signal is not None:
         checked_vector("signal", plan.signal, n)
-    job = _Job(plan, Gamp(design, y, entry_variance), options, rng)
+    runner = _Runner(plan, Gamp(design, y, entry_variance), options, rng)
     plain = schedule(options, adaptive=plan.denoiser is None, tolerance=1e-5)
     if plan.denoiser is not None:
         note = "" if independent else f"{_DEPENDENT}, as this iteration needs."
-        return noted(job.by_denoiser(plain), note)
+        return with_notes(runner.by_denoiser(plain), note)
     free = options.damping is None and options.steps is None
     damped = replace(plain, damping=_VAMP_DAMPING) if free else plain
     if method == "vamp":
-        return job.by_vamp(damped)
+        return runner.by_vamp(damped)
     if method is None and not independent:
         note = f"{_DEPENDENT}, so this is VAMP, which state_evolution predicts from spectrum=."
-        return noted(job.by_vamp(damped), note)
-    run = job.by_gamp(plain)
+        return with_notes(runner.by_vamp(damped), note)
+    run = runner.by_gamp(plain)
     if method == "gamp":
-        return noted(run, "" if independent else f'{_DEPENDENT}: use method="vamp".')
+        return with_notes(run, "" if independent else f'{_DEPENDENT}: use method="vamp".')
     is_stored = isinstance(design, DataMatrix)
     if run.status is Status.DIVERGED or (run.status is Status.UNSETTLED and is_stored):
-        second = job.by_vamp(damped)
+        second = runner.by_vamp(damped)
         if run.status is Status.DIVERGED or second.status is Status.CONVERGED:
-            return noted(second, "GAMP did not settle on this design, so this is VAMP.")
+            return with_notes(second, "GAMP did not settle on this design, so this is VAMP.")
     return run
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Runner:
     plan: GlmPlan
     gamp: Gamp
     options: AmpOptions
@@ -104,7 +104,7 @@ class _Job:
                 self.gamp, trajectory, state, damping, self.rng
             ),
             first,
-            lambda state: [self._reading(state.estimate, state.field, state.variance)],
+            lambda state: [self._snapshot(state.estimate, state.field, state.variance)],
             [prior.power],
             rules,
             self.options,
@@ -130,20 +130,20 @@ class _Job:
         found = (1e-5 if is_perceptron else 1e-13) * model.prior.variance
 
         def move(state: State, _: int, damping: float) -> State:
-            rests = model.channel.is_noiseless and state.posterior.variance.mean() < found
-            return state if stuck or rests else advance(state, damping)
+            recovered = model.channel.is_noiseless and state.posterior.variance.mean() < found
+            return state if stuck or recovered else advance(state, damping)
 
-        def read(state: State) -> list[Reading]:
+        def read(state: State) -> list[Snapshot]:
             (field, precision), (mean, variance, _) = state.evidence, state.posterior
             law = (field / precision, 1 / precision) if precision.all() else (None, None)
-            return [replace(self._reading(mean, *law), posterior_variance=variance)]
+            return [replace(self._snapshot(mean, *law), posterior_variance=variance)]
 
         rules = replace(rules, bound=1e6 * math.sqrt(max(model.prior.reach, model.prior.power)))
         run = pass_messages(move, first, read, [model.prior.power], rules, self.options)
-        return noted(run, STUCK if stuck else "")
+        return with_notes(run, STUCK if stuck else "")
 
-    def _reading(self, estimate: Array, field: Array | None, variance: Array | None) -> Reading:
+    def _snapshot(self, estimate: Array, field: Array | None, variance: Array | None) -> Snapshot:
         truth = None if self.plan.signal is None else self.plan.signal[:, None]
         if truth is not None and self.plan.ignores_sign and np.vdot(truth, estimate) < 0:
             truth = -truth
-        return Reading(estimate, truth, field, None if field is None else UNIT, variance)
+        return Snapshot(estimate, truth, field, None if field is None else UNIT, variance)

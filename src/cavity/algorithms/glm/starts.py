@@ -54,7 +54,7 @@ def spectral_state(gamp: Gamp, model: GLM, blank: GampState, rng: np.random.Gene
         posterior=model.prior.posterior(*evidence),
         score=score,
         held_out=spread,
-        echo=sign * vector,
+        damped_estimate=sign * vector,
     )
 
 

@@ -30,8 +30,8 @@ def denoising_step(
 ) -> DenoisingState:
     """e = y - Xβ̂ + e · div/m, then β̂ = denoiser(β̂ + Xᵀe/alpha), with noise ⟨e²⟩/alpha."""
     m, n = gamp.design.shape
-    echoes = zip(reversed(state.residuals), reversed(state.slopes), strict=False)
-    residual = gamp.y - gamp.design.matmat(state.estimate) + n / m * sum(e * b for e, b in echoes)
+    onsager = zip(reversed(state.residuals), reversed(state.slopes), strict=False)
+    residual = gamp.y - gamp.design.matmat(state.estimate) + n / m * sum(e * b for e, b in onsager)
     field = state.estimate + gamp.design.rmatmat(residual) / (m * gamp.entry_variance)
     if state.field is not None:
         residual, field = (

@@ -19,8 +19,8 @@ from cavity.priors.mixture import Mixture
 from cavity.priors.posterior import Posterior
 
 # A site must be a proper Gaussian, and neither so wide nor so narrow that it breaks the algebra.
-_WIDEST = 10.0
-_NARROWEST = 1e-7
+_MAX_SITE_VARIANCE = 10.0
+_MIN_SITE_VARIANCE = 1e-7
 _MIN_CURVATURE = 1e-8
 # Degrees of freedom below which a coefficient gains little from a site variance of its own.
 _OWN_SHARE = 0.15
@@ -121,7 +121,7 @@ class Vamp:
         before = 1 / (precision + 1 / state.solved.coefficients.variance)
         variance = blend(state.posterior.variance, before, damping)
         widest = _widest(prior)
-        variance = np.maximum(variance, _NARROWEST / (precision + 1 / widest))
+        variance = np.maximum(variance, _MIN_SITE_VARIANCE / (precision + 1 / widest))
         width = 1 / np.maximum(1 / variance - precision, 1 / widest)
         if (limit := self.solver.individual) < len(mean):
             shares, own = precision * variance, np.zeros(width.shape, dtype=bool)
@@ -129,7 +129,7 @@ class Vamp:
                 cut = np.partition(shares, -int(limit) - 1, axis=0)[-int(limit) - 1]
                 own = shares > np.maximum(cut, _OWN_SHARE)
             # The one width that gives the others the degrees of freedom that they have together.
-            weights = ~own * (precision + _NARROWEST / widest)
+            weights = ~own * (precision + _MIN_SITE_VARIANCE / widest)
             common = (weights * (1 - shares)).sum(axis=0) / (weights * variance).sum(axis=0)
             common = 1 / np.maximum(common[None], 1 / widest)
             width = np.where(own & (width > 1.5 * common), width, common) if limit else common
@@ -152,4 +152,4 @@ class Vamp:
 
 
 def _widest(prior: Mixture) -> float:
-    return _WIDEST * float(np.max(prior.variances + (prior.means - prior.mean) ** 2))
+    return _MAX_SITE_VARIANCE * float(np.max(prior.variances + (prior.means - prior.mean) ** 2))

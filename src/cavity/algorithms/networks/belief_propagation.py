@@ -14,7 +14,7 @@ from cavity.graphs.networks import Network
 from cavity.numerics.status import Status
 from cavity.numerics.types import Array
 
-_FIRST_DOUBT = 0.2
+_START_SMOOTHING = 0.2
 _MAX_POOLING = 30.0
 _MIN_NOISE = 0.02
 
@@ -61,7 +61,7 @@ def propagate(
         return Grouping(beliefs, affinity, float(evidence), logs=logs), sweep.pairs
 
     pairs = network.links_between(labels, groups)
-    affinity = (1 - _FIRST_DOUBT) * learn_affinity(pairs) + _FIRST_DOUBT
+    affinity = (1 - _START_SMOOTHING) * learn_affinity(pairs) + _START_SMOOTHING
     start = Grouping(first_beliefs(labels, groups), affinity, 0.0)
     run = iterate(step, start, lambda s: (s.beliefs,), schedule, progress, "Passing messages")
     # The evidence is stationary only in messages that were not mixed with older ones.
@@ -80,7 +80,7 @@ def propagate(
 
 def first_beliefs(labels: Array, groups: int) -> Array:
     shares = (np.bincount(labels, minlength=groups) + 1) / (len(labels) + groups)
-    rows = (1 - _FIRST_DOUBT) * np.eye(groups) + _FIRST_DOUBT * shares
+    rows = (1 - _START_SMOOTHING) * np.eye(groups) + _START_SMOOTHING * shares
     return np.asarray(rows.astype(np.float32)[labels])
 
 

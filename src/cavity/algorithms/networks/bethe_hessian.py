@@ -2,7 +2,7 @@
 
 With W = D + (r² - 1) I, the matrices H(±r) and I ∓ M, where M = r W^(-1/2) A W^(-1/2), have equally
 many negative eigenvalues. So one search serves both signs: eigenvalues of M above 1 are groups that
-attract, and those below -1 are groups that avoid each other. Unlike H, M is not stretched by hubs.
+attract, and those below -1 are groups that avoid each other. Unlike H, M is not dominated by hubs.
 """
 
 import math

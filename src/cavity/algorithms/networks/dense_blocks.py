@@ -66,7 +66,7 @@ def dense_propagate(
     beliefs = run.state.denoised.detail
     pairs = beliefs.T @ network.product(beliefs)
     affinity = learn_affinity((pairs + pairs.T) / 2)
-    surprise = (beliefs * (np.log(beliefs) - prior.logs(beliefs)[prior.kinds])).sum()
-    evidence = (pairs * np.log(affinity)).sum() / 2 / (noise * total) - surprise
+    divergence = (beliefs * (np.log(beliefs) - prior.logs(beliefs)[prior.kinds])).sum()
+    evidence = (pairs * np.log(affinity)).sum() / 2 / (noise * total) - divergence
     steps = len(run.history)
     return Grouping(beliefs, affinity, float(evidence), run.status, steps, np.log(beliefs), labels)

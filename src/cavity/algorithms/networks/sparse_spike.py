@@ -25,8 +25,8 @@ def membership_fields(
     noise, scales = (1 - density) / total, propensities[:, None] ** -0.5
     # δ is unknown. Each column takes the δ at which an eigenvector would just see its set: AMP
     # tuned to that finds the weaker sets that it can, and any stronger one.
-    lifts = np.minimum(np.sqrt(network.mean_degree * (1 - density)) / sizes, 1 - density)
-    gains = scales * (lifts / noise)
+    deltas = np.minimum(np.sqrt(network.mean_degree * (1 - density)) / sizes, 1 - density)
+    gains = scales * (deltas / noise)
 
     def product(estimate: Array) -> Array:
         beliefs = scales * estimate
@@ -34,7 +34,7 @@ def membership_fields(
         return np.asarray(scales * (network.product(beliefs) - chance))
 
     def denoise(field: Array, source: Side[Array], _: Side[Array]) -> Denoised[Array]:
-        logs = gains * (field - scales * (lifts * (source.estimate**2).sum(axis=0) / 2))
+        logs = gains * (field - scales * (deltas * (source.estimate**2).sum(axis=0) / 2))
         beliefs = _with_totals(logs, sizes)
         slopes = (scales * gains * beliefs * (1 - beliefs)).sum(axis=0)
         return Denoised(scales * beliefs, (np.diag(noise * slopes),), logs)

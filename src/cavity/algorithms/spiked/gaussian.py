@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from cavity.algorithms.onsager import Denoised, Side, advance
-from cavity.algorithms.run import Reading, Run, noted, own_generator, pass_messages, schedule
+from cavity.algorithms.run import Run, Snapshot, own_generator, pass_messages, schedule, with_notes
 from cavity.algorithms.spiked.field_mean import estimate_mean
 from cavity.algorithms.spiked.misfit import misfit
 from cavity.algorithms.spiked.rules import CalibratedRule, FieldLaw, UserRule
 from cavity.algorithms.spiked.scaled_matrix import ScaledMatrix, signal_rows
-from cavity.algorithms.spiked.spectral_start import facing, linear_estimates
+from cavity.algorithms.spiked.spectral_start import align_signal, linear_estimates
 from cavity.models.layout import Layout
 from cavity.models.rectangular import SpikedRectangular
 from cavity.models.wigner import SpikedWigner
@@ -42,11 +42,11 @@ def run_spiked(model: SpikedWigner | SpikedRectangular, data: Any, options: AmpO
         linear = linear_estimates(matrix, plan.start, rng)
         rule = _rule(plan, matrix, None, rules.damping, rng)
         first = _spectral_sides(plan.start, layout, linear, rule)
-        truths = facing(truths, linear)
+        truths = align_signal(truths, linear)
     else:
         estimate = _first_estimate(plan, matrix, rng)
         rule = _rule(plan, matrix, estimate, rules.damping, rng)
-        estimates = plan.with_resting(estimate, matrix.size(1))
+        estimates = plan.with_column_start(estimate, matrix.size(1))
         first = tuple(Side(np.zeros(u.shape), Denoised(u, (), FieldLaw()), ()) for u in estimates)
 
     def move(last: _Sides, step: int, damping: float) -> _Sides:
@@ -62,19 +62,19 @@ def run_spiked(model: SpikedWigner | SpikedRectangular, data: Any, options: AmpO
                 sides[axis] = replace(sides[axis], inputs=inputs)
         return tuple(sides)
 
-    def read(sides: _Sides) -> list[Reading]:
-        return [_reading(*pair, plan.is_bayes) for pair in zip(sides, truths, strict=True)]
+    def read(sides: _Sides) -> list[Snapshot]:
+        return [_snapshot(*pair, plan.is_bayes) for pair in zip(sides, truths, strict=True)]
 
     powers, flat = [prior.power for prior in layout.priors], plan.is_flat(first[0].field.shape[1])
     run = pass_messages(move, first, read, powers, rules, options, flat)
-    return noted(run, plan.why_stuck, misfit(matrix, run))
+    return with_notes(run, plan.why_stuck, misfit(matrix, run))
 
 
-def _reading(side: Side[FieldLaw], truth: Array | None, is_bayes: bool) -> Reading:
+def _snapshot(side: Side[FieldLaw], truth: Array | None, is_bayes: bool) -> Snapshot:
     law, field = side.denoised.detail, side.field if side.inputs else None
     # The slopes of a posterior mean are its covariances.
     spread = law.slopes.diagonal(0, 1, 2) if is_bayes and law.slopes is not None else None
-    return Reading(side.estimate, truth, field, law.mean, law.variance, spread)
+    return Snapshot(side.estimate, truth, field, law.mean, law.variance, spread)
 
 
 def _rule(
@@ -110,7 +110,7 @@ def _spectral_sides(
     blank = [Side(u, Denoised(u, (), FieldLaw()), ()) for u in linear]
     sides = []
     for axis in layout.axes:
-        field, source = np.dot(linear[axis], start.unshrink[axis]), blank[layout.source(axis)]
+        field, source = np.dot(linear[axis], start.field_scale[axis]), blank[layout.source(axis)]
         denoised = rule.denoise(axis, 0, 0.0, field, source, blank[axis])
         sides.append(Side(field, denoised, (source.estimate,)))
     return tuple(sides)

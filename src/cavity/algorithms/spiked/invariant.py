@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from cavity.algorithms.krylov import Krylov, Product, grow
-from cavity.algorithms.run import Reading, Run, noted, own_generator, pass_messages, schedule
+from cavity.algorithms.run import Run, Snapshot, own_generator, pass_messages, schedule, with_notes
 from cavity.algorithms.spiked.scaled_matrix import ScaledMatrix, signal_rows
-from cavity.algorithms.spiked.spectral_start import best_linear, facing, outliers
+from cavity.algorithms.spiked.spectral_start import align_signal, best_linear, outliers
 from cavity.algorithms.spiked.structured import run_structured
 from cavity.models.invariant import InvariantNoise
 from cavity.models.layout import Layout
@@ -22,7 +22,7 @@ from cavity.theory.evolution.memory import StructuredPlan
 from cavity.theory.evolution.options import RUN, AmpOptions
 from cavity.theory.evolution.starts import is_spectral
 from cavity.theory.spiked.invariant.cumulant import FreeCumulants
-from cavity.theory.spiked.invariant.orthogonal import Orthogonal
+from cavity.theory.spiked.invariant.orthogonal import OrthogonalAmp
 
 _FILTER_ERROR = 5e-3
 _MAX_PRODUCTS = 60
@@ -30,7 +30,7 @@ _MAX_PRODUCTS = 60
 # field is sampling error, and filtering it would lose what the field already holds.
 _MIN_GAIN = 20
 # How far log γ is thought to lie from its prediction, before the field is seen.
-_DOUBT = 0.4
+_LOG_GAMMA_SD = 0.4
 
 
 def run_invariant(model: InvariantNoise, data: Any, options: AmpOptions) -> Run:
@@ -56,7 +56,7 @@ class _OampState:
 
 def _run_orthogonal(model: InvariantNoise, matrix: ScaledMatrix, options: AmpOptions) -> Run:
     """h ∝ T(A) (η(h) - ⟨v⟩ h). Neither factor has a mean slope, so there is no Onsager term."""
-    theory, rules, rng = Orthogonal(model), schedule(options), own_generator(options.seed)
+    theory, rules, rng = OrthogonalAmp(model), schedule(options), own_generator(options.seed)
     prior, spectral = theory.prior, is_spectral(options, theory.prior)
     n, product = matrix.size(0), functools.partial(matrix.product, 0)
     truth = signal_rows(options.signal, n)
@@ -78,20 +78,20 @@ def _run_orthogonal(model: InvariantNoise, matrix: ScaledMatrix, options: AmpOpt
         moved = at(-filtered if np.vdot(filtered, state.h) < 0 else filtered, gamma)
         return replace(moved, change=abs(moved.gamma - state.gamma) / gamma)
 
-    def read(state: _OampState) -> list[Reading]:
+    def read(state: _OampState) -> list[Snapshot]:
         mean, variance, _ = state.posterior
-        return [Reading(theory.scale * mean, truth, posterior_variance=theory.scale**2 * variance)]
+        return [Snapshot(theory.scale * mean, truth, posterior_variance=theory.scale**2 * variance)]
 
     first = at(np.zeros((n, 1)), 0.0)
     if spectral and (gamma := theory.spectral_gamma()):
         linear = best_linear(prior, outliers(product, n, 1, rng), np.array(gamma / (1 + gamma)))
-        first, (truth,) = at(linear, gamma), facing([truth], [linear])
+        first, (truth,) = at(linear, gamma), align_signal([truth], [linear])
     # The error of the filter keeps γ moving, by far less than it differs from sample to sample.
     least = max(rules.tolerance or 0, 0.03 / math.sqrt(n))
     run = pass_messages(
         move, first, read, [theory.scale**2], rules, options, until=lambda s: s.change <= least
     )
-    return noted(run, theory.why_stuck(spectral))
+    return with_notes(run, theory.why_stuck(spectral))
 
 
 def _likeliest_gamma(prior: Mixture, unit: Array, expected: float) -> float:
@@ -105,7 +105,7 @@ def _likeliest_gamma(prior: Mixture, unit: Array, expected: float) -> float:
         gamma = expected * math.exp(shift)
         logs = prior.posterior(math.sqrt(gamma**2 + gamma) * unit, gamma).log_partition
         likelihood = logs.sum() + len(unit) * (math.log1p(gamma) - gamma) / 2
-        return float((shift / _DOUBT) ** 2 / 2 - likelihood)
+        return float((shift / _LOG_GAMMA_SD) ** 2 / 2 - likelihood)
 
     return expected * math.exp(minimize_scalar(loss, bounds=(-3, 3), options={"xatol": 1e-4}).x)
 

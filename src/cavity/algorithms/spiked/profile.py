@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from cavity.algorithms.onsager import Denoised, Side, advance
-from cavity.algorithms.run import Reading, Run, noted, own_generator, pass_messages, schedule
+from cavity.algorithms.run import Run, Snapshot, own_generator, pass_messages, schedule, with_notes
 from cavity.algorithms.spiked.scaled_matrix import ScaledMatrix, checked_entries, signal_rows
-from cavity.algorithms.spiked.spectral_start import best_linear, facing, outliers
+from cavity.algorithms.spiked.spectral_start import align_signal, best_linear, outliers
 from cavity.algorithms.spiked.structured import run_structured
 from cavity.models.layout import Layout
 from cavity.models.profile import VarianceProfile
@@ -58,31 +58,34 @@ def _run_bayes(profile: VarianceProfile, matrix: ScaledMatrix, options: AmpOptio
     def move(side: _Side, _: int, damping: float) -> _Side:
         (old, variance), gamma = side.denoised.detail, root * gathered(side.estimate**2)
         # Each row has an Onsager coefficient of its own, which a `Side` cannot hold.
-        echo = gathered(variance) * side.inputs[-1] if side.inputs else 0.0
+        onsager = gathered(variance) * side.inputs[-1] if side.inputs else 0.0
         if side.inputs:
             gamma = (1 - damping) * gamma + damping * old
         return advance(
-            lambda estimate: matrix.product(0, estimate) - echo,
+            lambda estimate: matrix.product(0, estimate) - onsager,
             side,
             side,
             lambda field, *_: denoised(field, gamma),
             damping,
         )
 
-    def read(side: _Side) -> list[Reading]:
+    def read(side: _Side) -> list[Snapshot]:
         field = side.field if side.inputs else None
-        return [Reading(side.estimate, truth, field, posterior_variance=side.denoised.detail[1])]
+        return [Snapshot(side.estimate, truth, field, posterior_variance=side.denoised.detail[1])]
 
     zero = np.zeros((n, 1))
     first = Side(zero, denoised(zero, zero), ())
     if spectral and (outlier := couplings.outlier()):
         vector = _eigenvector(profile, matrix, rng)
         linear = best_linear(prior, vector, outlier.overlaps[labels, None])
-        field = outlier.unshrink[labels, None] * linear
+        field = outlier.field_scale[labels, None] * linear
         gamma = root**2 * (couplings.coupling @ outlier.overlaps)[labels, None]
-        first, (truth,) = Side(field, denoised(field, gamma), (linear,)), facing([truth], [linear])
+        first, (truth,) = (
+            Side(field, denoised(field, gamma), (linear,)),
+            align_signal([truth], [linear]),
+        )
     run = pass_messages(move, first, read, [prior.power], rules, options)
-    return noted(run, couplings.why_stuck(spectral))
+    return with_notes(run, couplings.why_stuck(spectral))
 
 
 def _weighted_matrix(profile: VarianceProfile, data: Any) -> ScaledMatrix:

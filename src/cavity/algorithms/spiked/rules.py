@@ -14,7 +14,7 @@ from cavity.algorithms.spiked.field_mean import FieldMeans
 from cavity.denoisers.trajectory import Trajectory
 from cavity.numerics.types import Array
 from cavity.theory.evolution.plan import AmpPlan
-from cavity.theory.evolution.spiked import AnyEvolution
+from cavity.theory.evolution.spiked import GeneralEvolution
 from cavity.theory.evolution.starts import per_row
 
 
@@ -86,7 +86,7 @@ class UserRule:
         self._means = FieldMeans(
             plan,
             shape,
-            None if damped else lambda blind, size: AnyEvolution(blind, size, own).sweeps(),
+            None if damped else lambda blind, size: GeneralEvolution(blind, size, own).sweeps(),
         )
 
     def denoise(

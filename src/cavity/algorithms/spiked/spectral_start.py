@@ -1,4 +1,4 @@
-"""The outlying eigenvectors, turned to face the prior."""
+"""The outlying eigenvectors, with the signs and the rotation that the prior finds most likely."""
 
 import itertools
 import math
@@ -19,7 +19,7 @@ _ALL_ROWS, _SOME_ROWS, _FEW_ROWS = 2**18, 2**16, 2**12
 _FEW_COLUMNS = 6
 _ANGLES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
 
-Fit = Callable[[Array, int], float]
+Objective = Callable[[Array, int], float]
 
 
 def outliers(apply: Product, size: int, count: int, rng: np.random.Generator) -> Array:
@@ -51,29 +51,29 @@ def linear_estimates(
         )
     vectors = _singular_vectors(matrix, count, rng)
 
-    def fit(turn: Array, rows: int) -> float:
+    def objective(rotation: Array, rows: int) -> float:
         total = 0.0
         for axis, prior in enumerate(layout.priors):
             source = layout.source(axis)
             gamma = layout.snr * layout.shares[source] * start.overlap(source)
-            gain = math.sqrt(layout.snr) * turn @ start.mixing[axis] @ start.unshrink[axis]
+            gain = math.sqrt(layout.snr) * rotation @ start.mixing[axis] @ start.field_scale[axis]
             h = np.dot(vectors[axis][:: -(-matrix.size(axis) // rows)], gain)
             total += layout.shares[axis] * _log_likelihood(prior, h, gamma)
         return total
 
-    turn = _best_turn(fit, start.strengths, min(matrix.operator.shape))
-    return [np.dot(vectors[axis], turn @ start.mixing[axis]) for axis in layout.axes]
+    rotation = _best_orientation(objective, start.strengths, min(matrix.operator.shape))
+    return [np.dot(vectors[axis], rotation @ start.mixing[axis]) for axis in layout.axes]
 
 
-def facing(truths: list[Array | None], linear: list[Array]) -> list[Array | None]:
+def align_signal(truths: list[Array | None], linear: list[Array]) -> list[Array | None]:
     """The signal with the sign or rotation of the start, which the data may leave open."""
     known = [(t, u) for t, u in zip(truths, linear, strict=True) if t is not None and u.any()]
     if not known:
         return truths
     cross = np.sum([truth.T @ estimate for truth, estimate in known], axis=0)
     # A direction without an outlier would get an arbitrary sign. It follows the others.
-    nudge = math.copysign(1e-9 * np.abs(cross).max(), cross.trace())
-    left, _, right = np.linalg.svd(cross + nudge * np.eye(len(cross)))
+    tie_break = math.copysign(1e-9 * np.abs(cross).max(), cross.trace())
+    left, _, right = np.linalg.svd(cross + tie_break * np.eye(len(cross)))
     return [None if truth is None else np.dot(truth, left @ right) for truth in truths]
 
 
@@ -112,7 +112,7 @@ def _singular_vectors(
     return (far, near) if short else (near, far)
 
 
-def _best_turn(fit: Fit, strengths: Array, size: int) -> Array:
+def _best_orientation(objective: Objective, strengths: Array, size: int) -> Array:
     """The signs, and the rotations among equal strengths, that the prior finds most likely."""
     count = len(strengths)
     tied = [
@@ -120,17 +120,17 @@ def _best_turn(fit: Fit, strengths: Array, size: int) -> Array:
         for i, j in itertools.combinations(range(count), 2)
         if strengths[i] - strengths[j] < 10 * strengths[i] / math.sqrt(size)
     ]
-    turn = _best_signs(fit, np.eye(count))
+    rotation = _best_signs(objective, np.eye(count))
     for _ in range(len(tied) if len(tied) <= 1 else 4):
         for pair in tied:
-            turn = _best_rotation(fit, turn, pair)
-        turn = _best_signs(fit, turn)
-    return turn
+            rotation = _best_rotation(objective, rotation, pair)
+        rotation = _best_signs(objective, rotation)
+    return rotation
 
 
-def _best_signs(fit: Fit, turn: Array) -> Array:
+def _best_signs(objective: Objective, rotation: Array) -> Array:
     """Several signs may be wrong together while no one flip helps, so try all if they are few."""
-    count = len(turn)
+    count = len(rotation)
     exhaustive = count <= _FEW_COLUMNS
     rows = _ALL_ROWS if count <= 2 else _SOME_ROWS
     flips = [
@@ -138,31 +138,31 @@ def _best_signs(fit: Fit, turn: Array) -> Array:
         for size in range(1, (count if exhaustive else 2) + 1)
         for columns in itertools.combinations(range(count), size)
     ]
-    best = fit(turn, rows)
+    best = objective(rotation, rows)
     while True:
-        scores = [fit(turn * flip, rows) for flip in flips]
+        scores = [objective(rotation * flip, rows) for flip in flips]
         if not max(scores) > best + 1e-12 * abs(best):
-            return turn
-        turn, best = turn * flips[int(np.argmax(scores))], max(scores)
+            return rotation
+        rotation, best = rotation * flips[int(np.argmax(scores))], max(scores)
         if exhaustive:
-            return turn
+            return rotation
 
 
-def _best_rotation(fit: Fit, turn: Array, pair: tuple[int, int]) -> Array:
+def _best_rotation(objective: Objective, rotation: Array, pair: tuple[int, int]) -> Array:
     from scipy.optimize import minimize_scalar
 
-    def turned(angle: float, mirror: int) -> Array:
+    def rotated(angle: float, mirror: int) -> Array:
         cos, sin = math.cos(angle), math.sin(angle)
-        result = turn.copy()
-        result[:, pair] = turn[:, pair] @ np.array([[cos, -mirror * sin], [sin, mirror * cos]])
+        result = rotation.copy()
+        result[:, pair] = rotation[:, pair] @ np.array([[cos, -mirror * sin], [sin, mirror * cos]])
         return result
 
     angle, mirror = max(
-        itertools.product(_ANGLES, (1, -1)), key=lambda move: fit(turned(*move), _FEW_ROWS)
+        itertools.product(_ANGLES, (1, -1)), key=lambda move: objective(rotated(*move), _FEW_ROWS)
     )
     found = minimize_scalar(
-        lambda near: -fit(turned(near, mirror), _SOME_ROWS),
+        lambda near: -objective(rotated(near, mirror), _SOME_ROWS),
         bounds=(angle - _ANGLES[1], angle + _ANGLES[1]),
         options={"xatol": 2e-3},
     )
-    return turned(found.x, mirror)
+    return rotated(found.x, mirror)

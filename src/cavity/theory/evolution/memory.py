@@ -31,20 +31,20 @@ _MAX_BLOCKS = 32
 class Outlier:
     """The top eigenvector at its best multiple u.
 
-    In block a, E uΘ = E u² = `overlaps[a]`, and the field of u is `unshrink[a]` · u.
+    In block a, E uΘ = E u² = `overlaps[a]`, and the field of u is `field_scale[a]` · u.
     """
 
     overlaps: Array
-    unshrink: Array
+    field_scale: Array
 
 
-class Structure(ABC):
+class NoiseStructure(ABC):
     """The field in block a has the mean √snr Σ_b `coupling[a, b]` E_b ΘU.
 
     `products` and `slopes` are K and J, with the blocks along the first axis.
     """
 
-    most_steps: ClassVar[int | None] = None
+    max_steps: ClassVar[int | None] = None
     reads_slopes: ClassVar[bool] = False
     """Whether `covariances` does, so that a prediction needs derivatives too."""
 
@@ -65,7 +65,7 @@ class Structure(ABC):
         """For each block, of the noises in all fields so far, and in the next."""
 
     @abstractmethod
-    def reactions(self, slopes: Array) -> Array:
+    def onsager_coefficients(self, slopes: Array) -> Array:
         """For each block, the coefficient of each estimate in the next Onsager term."""
 
     def why_stuck(self, spectral: bool) -> str:
@@ -78,19 +78,19 @@ class StructuredPlan:
     """With an `outlier`, the start of `plan` is not used."""
 
     plan: AmpPlan
-    structure: Structure
+    structure: NoiseStructure
     outlier: Outlier | None
     why_stuck: str
 
     @staticmethod
-    def of(structure: Structure, options: AmpOptions) -> "StructuredPlan":
+    def of(structure: NoiseStructure, options: AmpOptions) -> "StructuredPlan":
         if len(structure.fractions) > _MAX_BLOCKS:
             raise ValueError(
                 f"The profile has {len(structure.fractions):,} blocks, but a denoiser or start of "
                 f"your own takes at most {_MAX_BLOCKS}. Merge blocks, or use the defaults."
             )
         if options.steps is not None:
-            checks.whole_number("steps", options.steps, 0, structure.most_steps)
+            checks.whole_number("steps", options.steps, 0, structure.max_steps)
         prior = structure.model.prior
         spectral = parse_start(options.start, prior, options.is_faint(prior)) is None
         given = replace(options, start="mean") if spectral else options
@@ -100,7 +100,7 @@ class StructuredPlan:
         return StructuredPlan(plan, structure, outlier, stuck)
 
 
-class Ledger:
+class BlockTrajectories:
     """The denoiser in each block, along a run or along the particles that predict it.
 
     Derivatives are taken only if there is an `rng` for them.
@@ -123,7 +123,7 @@ class Ledger:
         self._products = np.array([start.T @ start / len(start) for start in starts])
         self._slopes = np.zeros_like(self._products)
         if outlier:
-            self._slopes[:, 0, 0] = 1 / outlier.unshrink
+            self._slopes[:, 0, 0] = 1 / outlier.field_scale
 
     @property
     def step(self) -> int:
@@ -138,7 +138,7 @@ class Ledger:
         terms = [
             sum((row[s] * inputs[s] for s in np.flatnonzero(row)), np.zeros_like(inputs[0]))
             for row, inputs in zip(
-                self._structure.reactions(self._slopes), self._inputs, strict=True
+                self._structure.onsager_coefficients(self._slopes), self._inputs, strict=True
             )
         ]
         return np.concatenate(terms)

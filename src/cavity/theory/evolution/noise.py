@@ -63,7 +63,7 @@ class FieldNoise:
             noise[:, index] = self._draws.combine(self._coordinates[-1])
         return noise
 
-    def echo(self, inputs: Array) -> Array:
+    def onsager_term(self, inputs: Array) -> Array:
         """The Onsager term of a symmetric matrix, in Stein's form, which needs no derivative."""
         weights = (self._draws.dot(column) / math.sqrt(self._size) for column in inputs.T)
         return np.stack([self._basis.combine(each) for each in weights], axis=1)

@@ -36,7 +36,7 @@ class AmpOptions:
     spectrum: Any = None
     condition_number: float | None = None
     faint_mean: float = 1e-3
-    """Beside the prior's root mean square. Chance outweighs this one until n is in the millions."""
+    """A mean below this share of the prior's root mean square is too small to start from."""
 
     def __post_init__(self) -> None:
         if self.steps is not None:
@@ -50,7 +50,7 @@ class AmpOptions:
             )
 
     def for_size(self, n: int) -> "AmpOptions":
-        """For a run on n entries. Unless it must follow a path, it need not trust to chance."""
+        """For a run on n entries. Without `steps`, a mean within sampling error is too small."""
         if self.steps is not None:
             return self
         return replace(self, faint_mean=max(self.faint_mean, _STANDARD_ERRORS / math.sqrt(n)))

@@ -13,7 +13,7 @@ from cavity.theory.evolution.records import Moments
 from cavity.theory.evolution.starts import Spectral
 
 
-class Particles:
+class ParticleEvolution:
     """The denoisers at work on fields that are drawn from their limiting law."""
 
     def __init__(self, plan: AmpPlan, size: int | None, rng: np.random.Generator) -> None:
@@ -36,10 +36,10 @@ class Particles:
                 first.append(self._denoise(axis, 0, field, *plan.spectral_law(axis)))
         else:
             for axis, population in enumerate(self._populations):
-                resting = np.tile(plan.resting_row(self._width), (len(population.signal), 1))
-                self._estimates[axis] = resting if population.start is None else population.start
+                default = np.tile(plan.column_start(self._width), (len(population.signal), 1))
+                self._estimates[axis] = default if population.start is None else population.start
                 first.append(Moments.of(self._estimates[axis], population.signal))
-                population.noise(np.zeros_like(resting))
+                population.noise(np.zeros_like(default))
             if plan.start.constant is not None:
                 first = plan.constant_start()
         yield from plan.sweeps(first, self._update)

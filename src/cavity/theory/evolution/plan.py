@@ -81,24 +81,24 @@ class AmpPlan:
         return self.layout.field_law(axis, overlap, overlap)
 
     def constant_start(self) -> list[Moments]:
-        """The moments of a constant start. The columns, which have none, rest at their mean."""
+        """The moments of a constant start. The columns, which have none, start at their mean."""
         assert isinstance(self.start, Given)
         found = []
         for axis, prior in enumerate(self.layout.priors):
             row = self.start.constant
-            row = self.resting_row(len(row) if row is not None else 1) if axis else row
+            row = self.column_start(len(row) if row is not None else 1) if axis else row
             assert row is not None
             power = self.layout.power(axis)
             found.append(Moments(np.outer(row, prior.mean), np.outer(row, row), power))
         return found
 
-    def resting_row(self, width: int) -> Array:
+    def column_start(self, width: int) -> Array:
         mean = np.atleast_1d(self.layout.priors[-1].mean)
         return mean if len(mean) == width else np.zeros(width)
 
-    def with_resting(self, first: Array, columns: int) -> list[Array]:
+    def with_column_start(self, first: Array, columns: int) -> list[Array]:
         """A given start for the rows, and for the columns, if there are any, their mean."""
-        row = self.resting_row(first.shape[1])
+        row = self.column_start(first.shape[1])
         return [first, *(np.tile(row, (columns, 1)) for _ in self.layout.axes[1:])]
 
     def sweeps(

@@ -16,7 +16,7 @@ from cavity.theory.evolution.starts import Given, Spectral, per_row, require_sig
 
 
 @dataclass(frozen=True, eq=False)
-class Particles:
+class AxisParticles:
     """The particles of one axis."""
 
     signal: Array
@@ -28,7 +28,7 @@ class Particles:
     """The first estimate, where one is given."""
 
 
-def populate(plan: AmpPlan, size: int | None, rng: np.random.Generator) -> list[Particles]:
+def populate(plan: AmpPlan, size: int | None, rng: np.random.Generator) -> list[AxisParticles]:
     if plan.has_arrays:
         require_signal(plan.signals)
     if keeps_order(plan):
@@ -38,7 +38,9 @@ def populate(plan: AmpPlan, size: int | None, rng: np.random.Generator) -> list[
             _population(plan, axis, signal, Normals(len(signal), rng, False), rng)
             for axis, signal in enumerate(known)
         ]
-    size = _enough(plan) if size is None else checks.whole_number("particles", size, 64, 2**24)
+    size = (
+        _default_size(plan) if size is None else checks.whole_number("particles", size, 64, 2**24)
+    )
     size = 2 ** math.ceil(math.log2(size))
     populations = []
     for axis, signal in enumerate(plan.signals):
@@ -51,7 +53,7 @@ def populate(plan: AmpPlan, size: int | None, rng: np.random.Generator) -> list[
     return populations
 
 
-def _enough(plan: AmpPlan) -> int:
+def _default_size(plan: AmpPlan) -> int:
     """More for a sparse prior, and for the user's own draws, which are not spread evenly."""
     least = 2**18 if plan.has_side or plan.start_rows is not None else 2**17
     for prior in plan.layout.priors:
@@ -70,7 +72,7 @@ def _population(
     normals: Normals,
     rng: np.random.Generator,
     chosen: Array | None = None,
-) -> Particles:
+) -> AxisParticles:
     """The rows of `signal`, or the `chosen` ones, each with its start and its side information."""
     size, start = len(signal), plan.start
     side = per_row("side", plan.sides[axis], size, signal, rng)
@@ -78,7 +80,7 @@ def _population(
     if chosen is not None:
         signal, size = signal[chosen], len(chosen)
         side, first = (None if rows is None else rows[chosen] for rows in (side, first))
-    return Particles(signal.reshape(size, -1), side, normals, FieldNoise(size, normals), first)
+    return AxisParticles(signal.reshape(size, -1), side, normals, FieldNoise(size, normals), first)
 
 
 def _even_sample(prior: Mixture, normals: Normals) -> Array:
@@ -92,7 +94,7 @@ def _even_sample(prior: Mixture, normals: Normals) -> Array:
     return np.asarray(values + np.einsum("na,nab->nb", noise, matrix_root(prior.variances)[labels]))
 
 
-def spectral_fields(plan: AmpPlan, populations: list[Particles]) -> list[Array]:
+def spectral_fields(plan: AmpPlan, populations: list[AxisParticles]) -> list[Array]:
     """The fields of a spectral start, with the linear estimates entered as the first inputs."""
     start, layout = plan.start, plan.layout
     assert isinstance(start, Spectral)
@@ -104,7 +106,7 @@ def spectral_fields(plan: AmpPlan, populations: list[Particles]) -> list[Array]:
         fields.append(signal + math.sqrt(layout.shares[source]) * noise)
     for axis, population in enumerate(populations):
         source = layout.source(axis)
-        linear = fields[source] @ np.linalg.pinv(start.unshrink[source], hermitian=True)
+        linear = fields[source] @ np.linalg.pinv(start.field_scale[source], hermitian=True)
         vectors = linear @ np.linalg.pinv(start.mixing[source])
         population.noise(vectors)
         population.noise(vectors @ start.mixing[source])

@@ -1,4 +1,4 @@
-"""One step of state evolution in the spiked models, for a calibrated denoiser or any other."""
+"""The steps of state evolution in the spiked models, for a calibrated denoiser or any other."""
 
 import itertools
 import math
@@ -8,17 +8,17 @@ from dataclasses import replace
 import numpy as np
 
 from cavity.numerics.types import Array
-from cavity.theory.evolution.curves import Curves, NeedsParticles
-from cavity.theory.evolution.following import (
-    SAMPLED,
-    Patience,
-)
 from cavity.theory.evolution.order import keeps_order
-from cavity.theory.evolution.particles import Particles
+from cavity.theory.evolution.particles import ParticleEvolution
 from cavity.theory.evolution.plan import AmpPlan
 from cavity.theory.evolution.population import populate
+from cavity.theory.evolution.quadrature import NeedsParticles, QuadratureEvolution
 from cavity.theory.evolution.records import Moments, best_multiple
 from cavity.theory.evolution.starts import Given, Spectral
+from cavity.theory.evolution.stopping import (
+    SAMPLED,
+    StoppingRule,
+)
 
 
 def calibrated_start(
@@ -40,8 +40,8 @@ def calibrated_start(
     assert moments.overlap is not None
     multiple = best_multiple(moments.overlap, moments.power)
     overlap = multiple.T @ moments.overlap
-    resting = replace(plan, start=Given(np.zeros(len(overlap)))).constant_start()[1:]
-    first = [Moments(overlap, overlap, layout.power(0)), *resting]
+    columns = replace(plan, start=Given(np.zeros(len(overlap)))).constant_start()[1:]
+    first = [Moments(overlap, overlap, layout.power(0)), *columns]
     return replace(plan, start=start.times(multiple)), first
 
 
@@ -53,30 +53,32 @@ def project(plan: AmpPlan, axis: int, step: int, mean: Array, variance: Array) -
     return Moments(overlap, overlap, layout.power(axis), mean, variance, mse)
 
 
-class AnyEvolution:
+class GeneralEvolution:
     """Quadrature for as long as the denoiser is a function of one number, and then particles."""
 
     def __init__(self, plan: AmpPlan, particles: int | None, rng: np.random.Generator) -> None:
         self._plan, self._particles, self._rng = plan, particles, rng
-        self._method: Curves | Particles | None = None
+        self._method: QuadratureEvolution | ParticleEvolution | None = None
 
     def sweeps(self) -> Iterator[Sequence[Moments]]:
         plan, done = self._plan, 0
         constant = plan.start.constant if isinstance(plan.start, Given) else None
         flat = plan.is_flat(1 if constant is None else len(constant))
         if flat and not plan.has_side and plan.start_rows is None and not keeps_order(plan):
-            self._method = Curves(plan)
+            self._method = QuadratureEvolution(plan)
             try:
                 for axes in self._method.sweeps():
                     yield axes
                     done += 1
             except NeedsParticles:
                 pass
-        self._method = Particles(plan, self._particles, self._rng)
+        self._method = ParticleEvolution(plan, self._particles, self._rng)
         yield from itertools.islice(self._method.sweeps(), done, None)
 
-    def patience(self) -> Patience:
-        return Patience(1e-10, 1000) if isinstance(self._method, Curves) else SAMPLED
+    def stopping_rule(self) -> StoppingRule:
+        return (
+            StoppingRule(1e-10, 1000) if isinstance(self._method, QuadratureEvolution) else SAMPLED
+        )
 
     def covariances(self, count: int) -> list[Array]:
         if self._method is None:

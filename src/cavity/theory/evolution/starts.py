@@ -20,13 +20,13 @@ class Spectral:
     """The outlying eigenvectors, seen as the fixed point of the best linear AMP.
 
     On each axis that AMP's estimate is `vectors @ mixing[axis]`, for eigenvectors whose entries
-    have mean square 1, and its field is the estimate times `unshrink[axis]`. The estimate stands
+    have mean square 1, and its field is the estimate times `field_scale[axis]`. The estimate stands
     for the input before the start, which is what the first Onsager term needs.
     """
 
     strengths: Array
     mixing: tuple[Array, ...]
-    unshrink: tuple[Array, ...]
+    field_scale: tuple[Array, ...]
     threshold: float
     """The snr above which there is an outlier."""
 
@@ -196,10 +196,10 @@ def _spectral(layout: Layout) -> Spectral:
         np.sqrt(squared_cosines[axis])[:, None] * directions[axis] @ roots[axis]
         for axis in layout.axes
     )
-    unshrink = []
+    field_scale = []
     for axis in layout.axes:
         source = layout.source(axis)
         gamma = layout.snr * layout.shares[source] * mixing[source].T @ mixing[source]
         precision = np.linalg.pinv(layout.power(axis), rcond=1e-12, hermitian=True) + gamma
-        unshrink.append(precision / math.sqrt(layout.snr or 1))
-    return Spectral(s, mixing, tuple(unshrink), threshold)
+        field_scale.append(precision / math.sqrt(layout.snr or 1))
+    return Spectral(s, mixing, tuple(field_scale), threshold)

@@ -1,4 +1,4 @@
-"""State evolution with particles, for any denoiser under noise with a `Structure`."""
+"""State evolution with particles, for any denoiser under noise with a `NoiseStructure`."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from cavity.numerics.types import Array
-from cavity.theory.evolution.memory import Ledger, StructuredPlan
+from cavity.theory.evolution.memory import BlockTrajectories, StructuredPlan
 from cavity.theory.evolution.population import populate
 from cavity.theory.evolution.records import Moments
 
 
-class StructuredParticles:
+class StructuredEvolution:
     """Blocks meet only in averages, so they share their particles."""
 
     def __init__(self, setting: StructuredPlan, size: int | None, rng: np.random.Generator) -> None:
@@ -27,9 +27,11 @@ class StructuredParticles:
                 share = overlap / structure.model.prior.power
                 noise = math.sqrt(overlap * max(1 - share, 0)) * normal
                 self._starts[block] = share * self._signal + noise[:, None]
-                self._noises[block].append(outlier.unshrink[block] * noise)
+                self._noises[block].append(outlier.field_scale[block] * noise)
         sides = [population.side] * count
-        self.ledger = Ledger(setting, self._starts, sides, rng if structure.reads_slopes else None)
+        self.trajectories = BlockTrajectories(
+            setting, self._starts, sides, rng if structure.reads_slopes else None
+        )
 
     def sweeps(self) -> Iterator[Sequence[Moments]]:
         """The moments of each block."""
@@ -43,7 +45,9 @@ class StructuredParticles:
         while True:
             yield moments
             normal = self._normals.draw()
-            for noises, covariance in zip(self._noises, self.ledger.covariances(), strict=True):
+            for noises, covariance in zip(
+                self._noises, self.trajectories.covariances(), strict=True
+            ):
                 noises.append(_next_noise(noises, covariance, normal))
             moments = self._denoise(gain @ np.array([each.overlap for each in moments]).ravel())
 
@@ -53,7 +57,7 @@ class StructuredParticles:
             mean * self._signal + noises[-1][:, None]
             for mean, noises in zip(means, self._noises, strict=True)
         ]
-        estimates, variances = self.ledger.denoise(fields, lambda block, _: means[block])
+        estimates, variances = self.trajectories.denoise(fields, lambda block, _: means[block])
         laws = zip(estimates, means, variances, strict=True)
         return [Moments.of(estimate, self._signal, *law) for estimate, *law in laws]
 

@@ -13,16 +13,22 @@ from cavity.numerics import checks
 from cavity.numerics.status import Status
 from cavity.numerics.types import Array
 from cavity.priors.channel import scalar_channel
-from cavity.theory.evolution.following import SAMPLED, Patience, carried_to, conclude, follow
 from cavity.theory.evolution.options import AmpOptions
 from cavity.theory.evolution.records import Moments, Prediction
+from cavity.theory.evolution.stopping import (
+    SAMPLED,
+    StoppingRule,
+    as_prediction,
+    evolve,
+    with_fixed_point,
+)
 from cavity.theory.glm.fixed_points import MIN_ERROR, glm_limits, output_averages
 from cavity.theory.glm.nonseparable import signal_and_start, user_sweeps
 from cavity.theory.glm.plan import STUCK, UNIT, GlmPlan
 from cavity.theory.glm.singular_values import SingularLaw, marchenko_pastur
 from cavity.theory.glm.spectral import spectral_alignment
 
-_PATIENCE = Patience(1e-11, 1000)
+_STOPPING_RULE = StoppingRule(1e-11, 1000)
 _SPECTRUM_SIZE = 10_000
 _OPTIONS = ("denoiser", "start", "signal", "seed", "method", "spectrum", "condition_number")
 
@@ -40,16 +46,20 @@ def predict_glm(model: GLM, options: AmpOptions) -> Prediction:
     law, rng = _singular_law(model, options), checks.generator(options.seed)
     plan = GlmPlan.of(model, replace(options, method=options.method or ("vamp" if law else None)))
     if plan.denoiser is not None:
-        return conclude(*follow(user_sweeps(plan, rng), options.steps, SAMPLED))
+        return as_prediction(*evolve(user_sweeps(plan, rng), options.steps, SAMPLED))
     if law is not None and plan.start is None:
         raise ValueError("VAMP has no spectral start. Give start= an estimate, or use GAMP.")
     first = _first_point(plan, rng)
     points = _gamp_points(model, first) if law is None else _vamp_points(model, first, law)
-    path, status = follow((_moments(model, point) for point in points), options.steps, _PATIENCE)
-    prediction = conclude(path, status, STUCK if model.is_symmetric and not first.overlap else "")
+    path, status = evolve(
+        (_moments(model, point) for point in points), options.steps, _STOPPING_RULE
+    )
+    prediction = as_prediction(
+        path, status, STUCK if model.is_symmetric and not first.overlap else ""
+    )
     if status is Status.UNSETTLED and law is None and not plan.is_informed:
         end = next(p for p in glm_limits(model).fixed_points if p.stable and p.mse <= first.mse)
-        return carried_to(prediction, end.overlap, end.mse)
+        return with_fixed_point(prediction, end.overlap, end.mse)
     return prediction
 
 

@@ -22,7 +22,7 @@ from cavity.theory.thresholds import Thresholds, thresholds_from
 
 MIN_ERROR = 1e-28
 """As a share of the prior's variance. Quadrature tells no smaller error from none."""
-_NUDGE = 1e-4
+_DIFFERENCE_STEP = 1e-4
 
 
 def output_averages(model: GLM, overlap: float, error: float) -> tuple[float, float]:
@@ -30,7 +30,7 @@ def output_averages(model: GLM, overlap: float, error: float) -> tuple[float, fl
     return model.channel.averages(overlap, max(error, MIN_ERROR * model.prior.variance))
 
 
-def _sharpest(model: GLM) -> tuple[float, float]:
+def _exact_averages(model: GLM) -> tuple[float, float]:
     """The output averages of an estimate that is as good as exact."""
     return output_averages(model, model.prior.power, 0.0)
 
@@ -53,13 +53,13 @@ def _curve(model: GLM) -> Curve:
     def output(q: float, error: float) -> tuple[float, float, float]:
         """Ĝ, E log Z, and d log Ĝ / dq."""
         error = max(error, MIN_ERROR * prior.variance)
-        nudge = _NUDGE * min(q, error)
-        above, below = (channel.averages(q + d, error - d) for d in (nudge, -nudge))
-        if not nudge:
+        step = _DIFFERENCE_STEP * min(q, error)
+        above, below = (channel.averages(q + d, error - d) for d in (step, -step))
+        if not step:
             return *above, 0.0
-        # The two sides also give the middle, to the square of the nudge.
+        # The two sides also give the middle, to the square of the step.
         middle = 2 / (1 / above[0] + 1 / below[0]), (above[1] + below[1]) / 2
-        return *middle, math.log(above[0] / below[0]) / (2 * nudge)
+        return *middle, math.log(above[0] / below[0]) / (2 * step)
 
     def at(gamma: Array) -> Points:
         point = scalar_channel(prior, gamma)
@@ -68,8 +68,8 @@ def _curve(model: GLM) -> Curve:
         potential = gamma * point.mmse / 2 - point.information + alpha * logs
         return Points(alpha, 1 - gamma * point.slope * rate, potential, logs)
 
-    blindest, sharpest = output(prior.mean**2, prior.variance)[0], _sharpest(model)[0]
-    if not model.is_symmetric and not blindest > 1e-12 * min(sharpest, 1 / prior.power):
+    at_mean, at_truth = output(prior.mean**2, prior.variance)[0], _exact_averages(model)[0]
+    if not model.is_symmetric and not at_mean > 1e-12 * min(at_truth, 1 / prior.power):
         raise ValueError(
             f"{channel} says nothing of z to first order, yet does not treat z and -z alike. Its "
             "limits are known here only if P(y | z) = P(y | -z), or if the prior has a mean."
@@ -91,7 +91,7 @@ def _grid(model: GLM) -> Array:
     prior, last = model.prior, 1e9 / model.prior.variance
     if not model.channel.is_noiseless:
         # Once the error is far below the noise, Ĝ is constant and the curve can only rise.
-        last = max(100 * _sharpest(model)[0], 1e3 / prior.variance)
+        last = max(100 * _exact_averages(model)[0], 1e3 / prior.variance)
     first = 1e-4 / max(prior.reach, prior.power)
     grid = np.geomspace(first, last, math.ceil(6 * math.log10(last / first)))
     if not model.channel.is_noiseless:
@@ -122,7 +122,7 @@ def glm_limits(model: GLM) -> Limits:
             points.append(FixedPoint(point.overlap, stable, potential, point.mmse))
     best = best_of(roots)
     if not channel.is_noiseless:
-        information = model.alpha * _sharpest(model)[1] - roots[best].potential
+        information = model.alpha * _exact_averages(model)[1] - roots[best].potential
     elif isinstance(channel, Probit):
         information = -roots[best].potential
     else:

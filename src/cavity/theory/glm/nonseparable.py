@@ -54,11 +54,11 @@ def _one_draw(
     assert isinstance(model.channel, Linear) and plan.denoiser is not None
     normals = Normals(len(truth), rng, spread_evenly=False)
     # The measurement noise is the same at every step, and the rest is as alike as the errors are.
-    lasting = math.sqrt(model.channel.noise) * normals.draw()[:, None]
-    echo = FieldNoise(len(truth), normals)
+    measurement = math.sqrt(model.channel.noise) * normals.draw()[:, None]
+    field_noise = FieldNoise(len(truth), normals)
     trajectory = Trajectory(plan.denoiser, model.prior, True, None, estimate)
     for step in itertools.count(1):
         variance = UNIT * (model.channel.noise + np.mean((estimate - truth) ** 2)) / model.alpha
-        field = truth + (lasting + echo(estimate - truth)) / math.sqrt(model.alpha)
+        field = truth + (measurement + field_noise(estimate - truth)) / math.sqrt(model.alpha)
         estimate = trajectory.denoise(step, field, lambda: UNIT, variance)
         yield estimate, variance

@@ -23,10 +23,10 @@ from cavity.theory.networks.population import (
 from cavity.theory.thresholds import Thresholds
 
 _OVERLAPS = (0.01, 0.025, 0.05, 0.09, 0.14, 0.2, 0.27, *np.linspace(0.35, 0.83, 7).tolist(), 0.9)
-_SETTLING, _MEASURING = 12, 16
-# In log snr. A point that far above all before it is on a plain rise, and a glance will do.
-_CLEAR_RISE, _GLANCE = 0.04, 3
-_RINGING, _NEAR_CEILING, _MIN_GAIN = 0.2, 0.3, 0.2
+_BURN_IN, _MEASURING = 12, 16
+# In log snr. A point that far above all before it is on a plain rise, and a few steps will do.
+_CLEAR_RISE, _FEW_STEPS = 0.04, 3
+_MIN_OSCILLATION, _NEAR_CEILING, _MIN_GAIN = 0.2, 0.3, 0.2
 # Sampling noise hides a hard phase narrower than this share of snr, and a gap in q below this.
 _MIN_DIP, _MIN_GAP = 0.008, 0.03
 
@@ -102,7 +102,7 @@ def _curve(model: BlockModel, shape: Array, highest: float) -> Array:
     if model.equal_degrees and highest <= 1:
         # No contrast makes small overlaps a fixed point, so come down from the largest.
         population, level = MessagePopulation(model, 1.0, SIZE, 0), ceiling
-        steps = [population.step(1 + math.sqrt(highest) * shape) for _ in range(4 * _SETTLING)]
+        steps = [population.step(1 + math.sqrt(highest) * shape) for _ in range(4 * _BURN_IN)]
         targets = np.arange(min(steps[-1].q, 0.99) - 0.01, 0.05, -0.025).tolist()
     else:
         population = MessagePopulation(model, _OVERLAPS[0] * model.equal_degrees, SIZE, 0)
@@ -110,22 +110,28 @@ def _curve(model: BlockModel, shape: Array, highest: float) -> Array:
     rows: list[Array] = []
     gain = 1.0
     for target in targets:
-        path, log_snr, excess, settling = [], level, 0.0, _SETTLING * (1 if rows else 2)
+        path, log_snr, excess, burn_in = [], level, 0.0, _BURN_IN * (1 if rows else 2)
         top = max((row[1] for row in rows), default=math.inf)
-        for step in range(settling + _MEASURING):
+        for step in range(burn_in + _MEASURING):
             q, _, potential, slope = population.step(1 + math.exp(log_snr / 2) * shape)
             path.append((q, log_snr, potential, slope))
             before, excess = excess, float(np.clip(logit(max(q, 1e-9)) - logit(target), -1, 1))
-            # As an affinity nears 0, q answers ever more sharply to snr, and the feedback rings.
-            rings = step > 1 and before * excess < 0 and abs(before - excess) > _RINGING
-            if rings and level > ceiling - _NEAR_CEILING:
+            # As an affinity nears 0, q grows ever steeper in snr, and the feedback oscillates.
+            oscillates = (
+                step > 1 and before * excess < 0 and abs(before - excess) > _MIN_OSCILLATION
+            )
+            if oscillates and level > ceiling - _NEAR_CEILING:
                 gain = max(0.6 * gain, _MIN_GAIN)
             # The first steps only travel to the target, and say nothing of the level there.
             level = min(level - 0.3 * gain * excess * (step > 1), ceiling)
             log_snr = min(level - 0.7 * gain * excess, ceiling)
-            if step + 1 == settling + _GLANCE and target > targets[0] and level > top + _CLEAR_RISE:
+            if (
+                step + 1 == burn_in + _FEW_STEPS
+                and target > targets[0]
+                and level > top + _CLEAR_RISE
+            ):
                 break
-        row = np.mean(path[settling:], axis=0)
+        row = np.mean(path[burn_in:], axis=0)
         if abs(logit(max(row[0], 1e-9)) - logit(target)) < 0.1:
             rows.append(row)
         elif rows:

@@ -11,18 +11,18 @@ from cavity.models.wigner import SpikedWigner
 from cavity.numerics import checks
 from cavity.numerics.status import Status
 from cavity.numerics.types import Array
-from cavity.theory.evolution.following import (
-    EXACT,
-    Path,
-    Patience,
-    carried_to,
-    conclude,
-    follow,
-)
 from cavity.theory.evolution.options import PREDICTION, AmpOptions
 from cavity.theory.evolution.plan import AmpPlan
-from cavity.theory.evolution.records import Prediction
-from cavity.theory.evolution.spiked import AnyEvolution, calibrated_start, project
+from cavity.theory.evolution.records import Prediction, joined
+from cavity.theory.evolution.spiked import GeneralEvolution, calibrated_start, project
+from cavity.theory.evolution.stopping import (
+    EXACT,
+    Path,
+    StoppingRule,
+    as_prediction,
+    evolve,
+    with_fixed_point,
+)
 from cavity.theory.spiked import rectangular, wigner
 
 
@@ -31,13 +31,13 @@ def predict_spiked(model: SpikedWigner | SpikedRectangular, options: AmpOptions)
     plan, rng = AmpPlan.of(Layout.of(model), options), checks.generator(options.seed)
     if plan.is_calibrated:
         plan, first = calibrated_start(plan, options.particles, rng)
-    evolution = AnyEvolution(plan, options.particles, rng)
+    evolution = GeneralEvolution(plan, options.particles, rng)
     if plan.is_calibrated:
         sweeps = plan.sweeps(first, functools.partial(project, plan))
-        patience = Patience(1e-9, 300) if plan.layout.is_vector else EXACT
-        path, status = follow(sweeps, options.steps, patience)
+        stopping_rule = StoppingRule(1e-9, 300) if plan.layout.is_vector else EXACT
+        path, status = evolve(sweeps, options.steps, stopping_rule)
     else:
-        path, status = follow(evolution.sweeps(), options.steps, evolution.patience)
+        path, status = evolve(evolution.sweeps(), options.steps, evolution.stopping_rule)
     width = len(path[0][0].power)
     flat = plan.is_flat(width)
 
@@ -48,13 +48,13 @@ def predict_spiked(model: SpikedWigner | SpikedRectangular, options: AmpOptions)
             found = [_variances(path, axis, width)[earlier] for axis in plan.layout.axes]
         else:
             found = evolution.covariances(len(path))
-        return plan.layout.join([each.reshape(each.shape[:2]) if flat else each for each in found])
+        return joined([each.reshape(each.shape[:2]) if flat else each for each in found])
 
-    prediction = conclude(path, status, plan.why_stuck, covariance, flat)
+    prediction = as_prediction(path, status, plan.why_stuck, covariance, flat)
     if status is Status.UNSETTLED and plan.is_bayes and flat and plan.start_rows is None:
         is_wigner = isinstance(model, SpikedWigner)
         end = (wigner if is_wigner else rectangular).limits(model).amp
-        return carried_to(prediction, end.overlap, end.mse)
+        return with_fixed_point(prediction, end.overlap, end.mse)
     return prediction
 
 

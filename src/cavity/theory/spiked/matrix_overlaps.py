@@ -19,7 +19,7 @@ from cavity.priors.mixture import Mixture, matrix_root
 from cavity.theory.limits import FixedPoint, Limits, best_of, limits_from
 from cavity.theory.spiked.sides import check_dimension
 
-Step = Callable[[Array], tuple[Array, Array]]
+OverlapMap = Callable[[Array], tuple[Array, Array]]
 """The next overlap, and its derivative by the present one, both flattened."""
 
 _FAINT = 1e-6
@@ -84,7 +84,7 @@ def _is_prior_mean(q: Array, prior: Mixture) -> bool:
     return bool(prior.variance.any()) and np.array_equal(q, np.outer(prior.mean, prior.mean))
 
 
-def _fixed_points(step: Step, prior: Mixture) -> list[tuple[Array, bool]]:
+def _fixed_points(step: OverlapMap, prior: Mixture) -> list[tuple[Array, bool]]:
     """The stable fixed points that are found, by trace, after the prior mean if that is one."""
     check_dimension(prior.dimension)
     known, size = np.outer(prior.mean, prior.mean), np.trace(prior.variance)
@@ -129,7 +129,7 @@ def _parts(covariance: Array) -> Iterator[Array]:
 
 
 def descent(
-    step: Step, q: Array, floor: Array, covariance: Array, tolerance: float
+    step: OverlapMap, q: Array, floor: Array, covariance: Array, tolerance: float
 ) -> Iterator[Array]:
     """Follow dq/dt = step(q) - q by implicit steps, which become Newton's near a stable point.
 
@@ -140,8 +140,8 @@ def descent(
         moved, jacobian = step(q)
         radius, residual = _radius(jacobian), moved - q
         # An unstable direction may grow by half in a step, and is never jumped back along.
-        drag = 3 * max(radius - 1, 0) + 1e-10
-        change = np.linalg.solve((1 + drag) * np.eye(q.size) - jacobian, residual.ravel())
+        shift = 3 * max(radius - 1, 0) + 1e-10
+        change = np.linalg.solve((1 + shift) * np.eye(q.size) - jacobian, residual.ravel())
         length, plain = np.linalg.norm(change), np.linalg.norm(residual)
         if min(length, 1e3 * plain) <= tolerance:
             if radius <= _MARGINAL:

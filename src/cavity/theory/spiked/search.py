@@ -20,7 +20,7 @@ _MIN_JUMP = 0.003
 
 class _Probe(NamedTuple):
     phase: Phase
-    has_rival: bool
+    is_multistable: bool
     """Whether there is more than one stable fixed point."""
     error: float
     """AMP's."""
@@ -37,8 +37,8 @@ def searched_thresholds(model: Any, spectral: float) -> Thresholds:
     def at(snr: float) -> _Probe:
         if snr not in probes:
             found = limits(dataclasses.replace(model, snr=snr), budget)
-            rivals = sum(point.stable for point in found.fixed_points) > 1
-            probes[snr] = _Probe(found.phase, rivals, float(np.ravel(found.amp.mse)[0]))
+            multistable = sum(point.stable for point in found.fixed_points) > 1
+            probes[snr] = _Probe(found.phase, multistable, float(np.ravel(found.amp.mse)[0]))
         return probes[snr]
 
     grid = _grid(layout, spectral)
@@ -62,7 +62,7 @@ def searched_thresholds(model: Any, spectral: float) -> Thresholds:
 
 def _may_hide_a_jump(low: _Probe, high: _Probe, first: _Probe) -> bool:
     falls = low.error - high.error > max(_MIN_JUMP * low.error, 1e-9 * first.error)
-    return falls and not (low.has_rival or high.has_rival)
+    return falls and not (low.is_multistable or high.is_multistable)
 
 
 def _grid(layout: Layout, spectral: float) -> list[float]:
@@ -86,5 +86,5 @@ def _read(probes: dict[float, _Probe], spectral: float) -> Thresholds:
         elif phase is Phase.IMPOSSIBLE:
             detection = values[-1]
         before = values[-1]
-        spinodal = max((snr for snr in values if not probes[snr].has_rival), default=spinodal)
+        spinodal = max((snr for snr in values if not probes[snr].is_multistable), default=spinodal)
     return thresholds_at(tuple(transitions), detection or None, spectral, detection)

@@ -10,27 +10,27 @@ import numpy as np
 from cavity.models.invariant import InvariantNoise
 from cavity.numerics import checks
 from cavity.numerics.types import Array
-from cavity.theory.evolution.following import Patience, conclude, follow
-from cavity.theory.evolution.memory import Outlier, Structure, StructuredPlan
+from cavity.theory.evolution.memory import NoiseStructure, Outlier, StructuredPlan
 from cavity.theory.evolution.options import AmpOptions
 from cavity.theory.evolution.records import Prediction
-from cavity.theory.evolution.structured import StructuredParticles
-from cavity.theory.spiked.invariant.orthogonal import Orthogonal
+from cavity.theory.evolution.stopping import StoppingRule, as_prediction, evolve
+from cavity.theory.evolution.structured import StructuredEvolution
+from cavity.theory.spiked.invariant.orthogonal import OrthogonalAmp
 
 # Step t needs cumulants of order 2t, and the highest are lost to rounding.
 _MAX_STEPS = 50
 _SERIES_ERROR = 1e-4
 
 
-class FreeCumulants(Structure):
+class FreeCumulants(NoiseStructure):
     """All rows are one block."""
 
-    most_steps = _MAX_STEPS
+    max_steps = _MAX_STEPS
     reads_slopes = True
 
     def __init__(self, model: InvariantNoise) -> None:
         super().__init__(model.model, np.ones(1), np.ones((1, 1)))
-        self._theory = Orthogonal(model)
+        self._theory = OrthogonalAmp(model)
         self._cumulants = model.spectrum.cumulants(2 * _MAX_STEPS + 2)
 
     @property
@@ -60,7 +60,7 @@ class FreeCumulants(Structure):
             term = slopes[0] @ term + tail
         return total
 
-    def reactions(self, slopes: Array) -> Array:
+    def onsager_coefficients(self, slopes: Array) -> Array:
         row = np.eye(slopes.shape[1])[-1:]
         total = np.zeros_like(row)
         for cumulant in self._cumulants:
@@ -71,10 +71,12 @@ class FreeCumulants(Structure):
 
 def predict_cumulant(model: InvariantNoise, options: AmpOptions) -> Prediction:
     setting = StructuredPlan.of(FreeCumulants(model), options)
-    method = StructuredParticles(setting, options.particles, checks.generator(options.seed))
-    path, status = follow(method.sweeps(), options.steps, Patience(3e-4, _MAX_STEPS))
+    method = StructuredEvolution(setting, options.particles, checks.generator(options.seed))
+    path, status = evolve(method.sweeps(), options.steps, StoppingRule(3e-4, _MAX_STEPS))
     # A given start has no field, so its row and column are zero.
     blank = 0 if setting.outlier else 1
     with np.errstate(over="ignore", invalid="ignore"):
-        covariance = np.pad(method.ledger.covariances()[0], (blank, 0))[: len(path), : len(path)]
-    return conclude(path, status, setting.why_stuck, lambda: covariance)
+        covariance = np.pad(method.trajectories.covariances()[0], (blank, 0))[
+            : len(path), : len(path)
+        ]
+    return as_prediction(path, status, setting.why_stuck, lambda: covariance)

@@ -15,17 +15,17 @@ from cavity.numerics.roots import bracketed_root
 from cavity.numerics.types import Array
 from cavity.priors.channel import scalar_channel
 from cavity.priors.mixture import Mixture
-from cavity.theory.evolution.following import EXACT, conclude, follow
 from cavity.theory.evolution.options import AmpOptions
 from cavity.theory.evolution.records import Moments, Prediction
 from cavity.theory.evolution.starts import is_spectral, stuck_message
+from cavity.theory.evolution.stopping import EXACT, as_prediction, evolve
 
 # Past this the entries are as good as known, and the formulas have reached their limit.
 _MAX_GAIN = 1e12
 
 
 @dataclass(frozen=True)
-class Orthogonal:
+class OrthogonalAmp:
     model: InvariantNoise
 
     @property
@@ -93,7 +93,7 @@ class Orthogonal:
 
 
 def predict_orthogonal(model: InvariantNoise, options: AmpOptions) -> Prediction:
-    theory = Orthogonal(model)
+    theory = OrthogonalAmp(model)
     spectral, power = is_spectral(options, theory.prior), theory.scale**2
 
     def sweeps() -> Iterator[Sequence[Moments]]:
@@ -103,4 +103,4 @@ def predict_orthogonal(model: InvariantNoise, options: AmpOptions) -> Prediction
             yield [Moments.of_posterior_mean(power * found.overlap, power * found.mmse, power)]
             gamma = theory.next_gamma(gamma)
 
-    return conclude(*follow(sweeps(), options.steps, EXACT), theory.why_stuck(spectral))
+    return as_prediction(*evolve(sweeps(), options.steps, EXACT), theory.why_stuck(spectral))

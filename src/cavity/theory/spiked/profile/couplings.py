@@ -12,13 +12,13 @@ import numpy as np
 
 from cavity.models.profile import VarianceProfile
 from cavity.numerics.types import Array
-from cavity.theory.evolution.memory import Outlier, Structure
+from cavity.theory.evolution.memory import NoiseStructure, Outlier
 
 # With more, as when each entry has its own variance, no step may take cubic time.
 _FEW_BLOCKS = 200
 
 
-class Couplings(Structure):
+class Couplings(NoiseStructure):
     def __init__(self, profile: VarianceProfile) -> None:
         super().__init__(profile.model, profile.fractions, profile.fractions / profile.variances)
 
@@ -29,7 +29,7 @@ class Couplings(Structure):
     def covariances(self, products: Array, slopes: Array) -> Array:
         return np.tensordot(self.coupling, products, 1)
 
-    def reactions(self, slopes: Array) -> Array:
+    def onsager_coefficients(self, slopes: Array) -> Array:
         return np.asarray(self.coupling @ slopes[:, -1])
 
     def outlier(self) -> Outlier | None:

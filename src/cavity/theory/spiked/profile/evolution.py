@@ -11,12 +11,12 @@ from cavity.models.profile import VarianceProfile
 from cavity.numerics import checks
 from cavity.numerics.types import Array
 from cavity.priors.channel import scalar_channel
-from cavity.theory.evolution.following import EXACT, SAMPLED, conclude, follow
 from cavity.theory.evolution.memory import StructuredPlan
 from cavity.theory.evolution.options import PREDICTION, AmpOptions
 from cavity.theory.evolution.records import Moments, Prediction
 from cavity.theory.evolution.starts import is_spectral
-from cavity.theory.evolution.structured import StructuredParticles
+from cavity.theory.evolution.stopping import EXACT, SAMPLED, as_prediction, evolve
+from cavity.theory.evolution.structured import StructuredEvolution
 from cavity.theory.spiked.profile.couplings import Couplings
 
 
@@ -59,18 +59,18 @@ def _by_quadrature(couplings: Couplings, options: AmpOptions) -> tuple[Predictio
             by_block.append(at.overlap)
             yield [Moments.of_posterior_mean(shares @ at.overlap, shares @ at.mmse, prior.power)]
 
-    path, status = follow(sweeps(), options.steps, EXACT)
-    return conclude(path, status, couplings.why_stuck(spectral)), np.array(by_block[1:])
+    path, status = evolve(sweeps(), options.steps, EXACT)
+    return as_prediction(path, status, couplings.why_stuck(spectral)), np.array(by_block[1:])
 
 
 def _by_particles(couplings: Couplings, options: AmpOptions) -> tuple[Prediction, Array]:
     setting, shares = StructuredPlan.of(couplings, options), couplings.fractions[:, None]
-    method = StructuredParticles(setting, options.particles, checks.generator(options.seed))
-    path, status = follow(method.sweeps(), options.steps, SAMPLED)
+    method = StructuredEvolution(setting, options.particles, checks.generator(options.seed))
+    path, status = evolve(method.sweeps(), options.steps, SAMPLED)
     overlaps = np.array([[each.overlap for each in blocks] for blocks in path])[:, :, 0, 0]
     powers = np.array([[each.power for each in blocks] for blocks in path])[:, :, 0, 0]
     totals = [
         [Moments(overlap[None] @ shares, power[None] @ shares, path[0][0].signal_power)]
         for overlap, power in zip(overlaps, powers, strict=True)
     ]
-    return conclude([*totals], status, setting.why_stuck), overlaps
+    return as_prediction([*totals], status, setting.why_stuck), overlaps

@@ -22,21 +22,21 @@ Path: TypeAlias = list[Sequence[Moments]]
 """For each step, the moments of each axis or block."""
 
 
-class Patience(NamedTuple):
+class StoppingRule(NamedTuple):
     """The relative change that counts as none, and the most steps to wait for it."""
 
     tolerance: float
     steps: int
 
 
-EXACT = Patience(1e-12, 2000)
-SAMPLED = Patience(1e-4, 100)
+EXACT = StoppingRule(1e-12, 2000)
+SAMPLED = StoppingRule(1e-4, 100)
 
 
-def follow(
+def evolve(
     sweeps: Iterator[Sequence[Moments]],
     steps: int | None,
-    patience: Patience | Callable[[], Patience],
+    stopping_rule: StoppingRule | Callable[[], StoppingRule],
 ) -> tuple[Path, Status]:
     """The start and `steps` more, or with None those up to the fixed point, and their status."""
     with np.errstate(over="ignore", invalid="ignore"):
@@ -47,18 +47,18 @@ def follow(
                 return path, Status.DIVERGED
             path.append(axes)
             if steps is None:
-                tolerance, most = patience() if callable(patience) else patience
+                tolerance, most = stopping_rule() if callable(stopping_rule) else stopping_rule
                 if all(_alike(*pair, tolerance) for pair in zip(path[-2], axes, strict=True)):
                     return path, Status.CONVERGED
                 # The moments of particles go on scattering under a denoiser with jumps.
-                if tolerance >= SAMPLED.tolerance and _only_scatters(path[1:], 100 * tolerance):
+                if tolerance >= SAMPLED.tolerance and _is_stationary(path[1:], 100 * tolerance):
                     return path, Status.CONVERGED
                 if len(path) > most:
                     return path, Status.UNSETTLED
     return path, Status.FINISHED
 
 
-def conclude(
+def as_prediction(
     path: Path,
     status: Status,
     message: str = "",
@@ -77,14 +77,14 @@ def conclude(
     return Prediction(last.overlap, last.mse, status, history, message, covariance)
 
 
-def carried_to(prediction: Prediction, overlap: Any, mse: Any) -> Prediction:
+def with_fixed_point(prediction: Prediction, overlap: Any, mse: Any) -> Prediction:
     """Near a threshold the steps shrink without end, but the fixed point ahead of them is known."""
     shown = len(prediction.history) - 1
     message = f"So near a threshold, it takes far more than the {shown} steps shown."
     return replace(prediction, overlap=overlap, mse=mse, status=Status.CONVERGED, message=message)
 
 
-def _only_scatters(path: Path, share: float) -> bool:
+def _is_stationary(path: Path, share: float) -> bool:
     values = [
         np.concatenate([np.ravel(x) for m in axes for x in (m.overlap, m.power) if x is not None])
         for axes in path[-TERMS_READ:]

@@ -26,7 +26,7 @@ class NeedsParticles(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class _Curve:
+class _Estimator:
     """The estimate function(X), where X = mean · Θ + N(0, variance) is the field of `step`."""
 
     step: int
@@ -39,23 +39,23 @@ class _Curve:
         return np.asarray(np.sqrt(self.mean**2 * prior.variances + self.variance))
 
 
-class Curves:
+class QuadratureEvolution:
     """The estimates of every step as functions of their fields."""
 
     def __init__(self, plan: AmpPlan) -> None:
         self._plan = plan
-        self._latest: dict[int, _Curve] = {}
+        self._latest: dict[int, _Estimator] = {}
         # For each axis and step, the estimate that made its field.
-        self._inputs: list[list[_Curve]] = [[] for _ in plan.layout.axes]
+        self._inputs: list[list[_Estimator]] = [[] for _ in plan.layout.axes]
 
     def sweeps(self) -> Iterator[Sequence[Moments]]:
         plan, start = self._plan, self._plan.start
         if isinstance(start, Spectral):
             for axis in plan.layout.axes:
                 mean, variance = plan.spectral_law(axis)
-                gain = 1 / start.unshrink[axis].item() if variance.any() else 0.0
+                gain = 1 / start.field_scale[axis].item() if variance.any() else 0.0
                 linear = functools.partial(np.multiply, gain)
-                self._latest[axis] = _Curve(0, linear, mean.item(), variance.item())
+                self._latest[axis] = _Estimator(0, linear, mean.item(), variance.item())
             for axis in plan.layout.axes:
                 self._inputs[axis].append(self._latest[plan.layout.source(axis)])
             first = [self._denoise(axis, 0, *plan.spectral_law(axis)) for axis in plan.layout.axes]
@@ -93,12 +93,12 @@ class Curves:
         prior = self._plan.layout.priors[axis]
         state = State(step, variance[0, 0], prior, None, lambda: mean[0, 0], _refuse, _refuse)
         function = functools.partial(evaluate, self._plan.denoisers[axis], state=state)
-        curve = self._latest[axis] = _Curve(step, function, mean.item(), variance.item())
-        probe = curve.deviations(prior).max() * np.linspace(-2.9, 3.1, 64)
+        estimator = self._latest[axis] = _Estimator(step, function, mean.item(), variance.item())
+        probe = estimator.deviations(prior).max() * np.linspace(-2.9, 3.1, 64)
         whole, part = function(probe)[-24:-4], function(probe[-24:-4])
         if not np.allclose(whole, part, rtol=1e-9, atol=0, equal_nan=True):
             raise NeedsParticles
-        overlap, power = (np.array([[value]]) for value in _moments(prior, curve))
+        overlap, power = (np.array([[value]]) for value in _moments(prior, estimator))
         return Moments(overlap, power, self._plan.layout.power(axis), mean, variance)
 
 
@@ -106,39 +106,44 @@ def _refuse() -> Sequence[Array]:
     raise NeedsParticles
 
 
-def _constant(value: float) -> _Curve:
-    return _Curve(0, lambda x: np.full(x.shape, value), 0.0, 0.0)
+def _constant(value: float) -> _Estimator:
+    return _Estimator(0, lambda x: np.full(x.shape, value), 0.0, 0.0)
 
 
-def _moments(prior: Mixture, curve: _Curve) -> tuple[float, float]:
+def _moments(prior: Mixture, estimator: _Estimator) -> tuple[float, float]:
     """E ΘU and E U²."""
-    if curve.variance == 0:
-        value = curve.function(np.zeros(1))[0]
+    if estimator.variance == 0:
+        value = estimator.function(np.zeros(1))[0]
         return prior.mean * value, value * value
-    centres, deviations = curve.mean * prior.means, curve.deviations(prior)
-    pulls = curve.mean * prior.variances / deviations
+    centres, deviations = estimator.mean * prior.means, estimator.deviations(prior)
+    pulls = estimator.mean * prior.variances / deviations
 
     def integrands(x: Array) -> Array:
         scores = (x - centres[:, None]) / deviations[:, None]
         masses = (prior.weights / deviations)[:, None] * normal_density(scores)
         signal = prior.means @ masses + pulls @ (masses * scores)
-        estimate = curve.function(x)
+        estimate = estimator.function(x)
         return np.stack([signal * estimate, masses.sum(axis=0) * estimate * estimate])
 
     overlap, power = integrate(integrands, np.unique(mixture_breaks(centres, deviations)))
     # Rounding must not seed an overlap that the exact recursion keeps at zero.
-    return 0.0 if curve.mean == 0 and prior.is_centred else overlap, power
+    return 0.0 if estimator.mean == 0 and prior.is_centred else overlap, power
 
 
-def _tabulate(prior: Mixture, curve: _Curve) -> tuple[Array, Array]:
+def _tabulate(prior: Mixture, estimator: _Estimator) -> tuple[Array, Array]:
     """The estimate on the standard grid of each component, and its Fourier transform."""
-    x = curve.mean * prior.means[:, None] + curve.deviations(prior)[:, None] * _GRID
-    values = curve.function(x.ravel()).reshape(x.shape)
+    x = estimator.mean * prior.means[:, None] + estimator.deviations(prior)[:, None] * _GRID
+    values = estimator.function(x.ravel()).reshape(x.shape)
     return values, np.fft.rfft(values)
 
 
 def _mean_product(
-    prior: Mixture, early: _Curve, late: _Curve, shared: float, values: Array, transforms: Array
+    prior: Mixture,
+    early: _Estimator,
+    late: _Estimator,
+    shared: float,
+    values: Array,
+    transforms: Array,
 ) -> float:
     """E U U', where the noises of the two fields have covariance `shared`.
 
