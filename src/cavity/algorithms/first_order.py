@@ -44,12 +44,41 @@ def first_order(
     seed: Seed = 0,
     progress: Progress | None = None,
 ) -> Run:
-    """Iterate w = update(a, iterates), where `a @ v` is the product with Y/√n.
+    """Run a first-order method of your own: w = update(a, iterates).
 
-    `iterates` holds all the earlier w, the start first. The update may combine products, entrywise
-    maps and averages over entries; `cavity.first_order_evolution` then predicts it. `start` and
-    `signal` are as in `cavity.amp`. In the rectangular model each w is a pair (u, v), and the
-    products are `a @ v` and `a.T @ u`.
+    `cavity.first_order_evolution` predicts the result.
+
+    Parameters
+    ----------
+    data
+        Y as the model scales it, not Y/√n.
+    model
+        A `SpikedWigner` or a `SpikedRectangular`.
+    update
+        `update(a, iterates)` gives the next w from products, entrywise maps and averages over
+        entries. `a @ v` is the product with Y/√n, and `iterates` holds all the earlier w, the start
+        first. In the rectangular model each w is a pair (u, v), and `a.T @ u` is the other product.
+    steps
+        The number of updates. None runs until the iterate converges.
+    start, signal, tolerance, seed, progress
+        As in `cavity.amp`.
+
+    Returns
+    -------
+    Run
+        Each entry of its `history` also has `products`, and the bounds `least_mse` and
+        `best_alignment`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cavity
+    >>> model = cavity.SpikedWigner(cavity.priors.Discrete([1, -1], [0.7, 0.3]), snr=2)
+    >>> sample = model.sample(20_000, seed=0, matrix_free=True)
+    >>> update = lambda a, w: np.tanh(a @ w[-1])
+    >>> run = cavity.first_order(sample.data, model, update, 4, signal=sample.signal)
+    >>> print(f"{run.history[-1].mse:.1f}")
+    0.5
     """
     options = AmpOptions(steps, start=start, signal=signal, tolerance=tolerance, progress=progress)
     plan, rng = first_order_plan(model, update, options), own_generator(seed)

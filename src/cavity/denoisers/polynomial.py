@@ -42,7 +42,16 @@ class _Series:
 
 @dataclass(frozen=True)
 class Polynomial(Calibrated):
-    """The polynomial in the field, of this degree or less, that has the least squared error."""
+    """The polynomial in the field, of this degree or less, that has the least squared error.
+
+    Examples
+    --------
+    >>> import cavity
+    >>> model = cavity.SpikedWigner(cavity.priors.Discrete([1, -1], [0.7, 0.3]), snr=2)
+    >>> cubic = cavity.denoisers.Polynomial(3)
+    >>> print(f"{cavity.state_evolution(model, denoiser=cubic).overlap:.4f}")
+    0.6554
+    """
 
     degree: int
 

@@ -11,7 +11,16 @@ from cavity.numerics.types import Array
 
 @dataclass(frozen=True)
 class SoftThreshold:
-    """Shrinks each entry towards zero by `threshold` standard deviations of its noise."""
+    """Shrinks each entry towards zero by `threshold` standard deviations of its noise.
+
+    Examples
+    --------
+    >>> import cavity
+    >>> model = cavity.SpikedWigner(cavity.priors.Bernoulli(0.1), snr=150)
+    >>> soft = cavity.denoisers.SoftThreshold(1.5)
+    >>> print(f"{cavity.state_evolution(model, 3, denoiser=soft).history[-1].alignment:.3f}")
+    0.118
+    """
 
     threshold: float
 

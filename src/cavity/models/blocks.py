@@ -26,6 +26,12 @@ class BlockModel:
     - `affinity`, any symmetric matrix.
 
     θ is drawn evenly from the values in `propensities`. C and θ are scaled to mean 1.
+
+    Examples
+    --------
+    >>> import cavity
+    >>> cavity.BlockModel(2, degree=4, contrast=0.75)
+    BlockModel(2 groups, degree 4, snr 2.25)
     """
 
     shares: Array

@@ -20,6 +20,13 @@ class EntrywiseNoise:
     """`model` with other noise: Y_ij is drawn from `channel` at w = √(snr/n) θ_i θ_j.
 
     `channel` is one of `cavity.channels`, or a `scipy.stats` distribution of additive noise.
+
+    Examples
+    --------
+    >>> import cavity
+    >>> model = cavity.SpikedWigner(cavity.priors.Rademacher(), snr=3)
+    >>> cavity.EntrywiseNoise(model, cavity.channels.Laplace(scale=0.5)).equivalent.snr
+    12.0
     """
 
     model: SpikedWigner | SpikedRectangular

@@ -22,6 +22,14 @@ class GLM:
     """y_i ~ channel(· | x_i·β), with n coefficients β_j from `prior` and X_ij ~ N(0, 1/n).
 
     `alpha` is samples over features, rows over columns: the reverse of `SpikedRectangular`.
+
+    Examples
+    --------
+    >>> import cavity
+    >>> model = cavity.GLM(cavity.priors.Rademacher(), cavity.channels.Probit(0), alpha=2)
+    >>> design, y = model.sample(50, seed=0).data
+    >>> design.shape, y.shape
+    ((100, 50), (100,))
     """
 
     prior: Mixture
@@ -54,11 +62,26 @@ class GLM:
         condition_number: float | None = None,
         signal: Any = None,
     ) -> Sample:
-        """Draw n coefficients (`.signal`), and `(design, y)` with round(alpha · n) rows (`.data`).
+        """Draw a design, coefficients and responses.
 
-        With `matrix_free`, the design is an operator that draws only the products asked of it.
-        With `condition_number` it has random singular vectors and `geometric_spectrum`'s values.
-        `signal` gives the coefficients, such as the pixels of an image, in place of a draw.
+        Parameters
+        ----------
+        n
+            The number of coefficients. The design has round(alpha · n) rows.
+        seed
+            For the random numbers.
+        matrix_free
+            Make the design an operator that draws only the products asked of it.
+        condition_number
+            Give the design random singular vectors, and singular values in a geometric progression
+            with this ratio between its ends.
+        signal
+            The coefficients, such as the pixels of an image, in place of a draw from the prior.
+
+        Returns
+        -------
+        Sample
+            `data` is the pair (design, y), and `signal` is β.
         """
         n = checks.whole_number("n", n, 1)
         m = other_size(n, self.alpha, "sample")

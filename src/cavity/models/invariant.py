@@ -20,6 +20,14 @@ class InvariantNoise:
 
     `spectrum` is a `channels.Spectrum`, a bounded `scipy.stats` distribution, or eigenvalues. The
     semicircle gives `model` itself.
+
+    Examples
+    --------
+    >>> import cavity
+    >>> model = cavity.SpikedWigner(cavity.priors.Rademacher(), snr=3)
+    >>> rotated = cavity.InvariantNoise(model, cavity.channels.Spectrum.free_poisson(0.5))
+    >>> rotated.sample(100, seed=0)
+    Sample(data of shape (100, 100), signal)
     """
 
     model: SpikedWigner

@@ -19,6 +19,14 @@ class VarianceProfile:
 
     Blocks are consecutive, and take `fractions` of the rows, equal by default. So an n × n array
     gives each entry its own variance. An infinite variance marks a block that is missing.
+
+    Examples
+    --------
+    >>> import cavity
+    >>> model = cavity.SpikedWigner(cavity.priors.Rademacher(), snr=3)
+    >>> profile = cavity.VarianceProfile(model, [[0.5, 2], [2, 1]], fractions=[0.4, 0.6])
+    >>> profile.labels(5)
+    array([0, 0, 1, 1, 1])
     """
 
     model: SpikedWigner

@@ -17,6 +17,12 @@ class PlantedSubgraph:
     """`size` of `n` nodes are linked with probability `inside`, and other pairs with `outside`.
 
     The defaults plant a clique in G(n, 1/2).
+
+    Examples
+    --------
+    >>> import cavity
+    >>> cavity.PlantedSubgraph(n=1000, size=40).spiked.snr
+    1000.0
     """
 
     n: int

@@ -15,6 +15,13 @@ class SpikedWigner:
     """Y = √(snr/n) θθᵀ + Z, with Z symmetric, Z_ij ~ N(0, 1) and Z_ii ~ N(0, 2).
 
     The rows of θ are independent draws from `prior`; a vector prior gives rank k.
+
+    Examples
+    --------
+    >>> import cavity
+    >>> model = cavity.SpikedWigner(cavity.priors.Rademacher(), snr=3)
+    >>> model.sample(100, seed=0)
+    Sample(data of shape (100, 100), signal)
     """
 
     prior: Mixture
@@ -32,12 +39,26 @@ class SpikedWigner:
         noise: Any = None,
         signal: Any = None,
     ) -> Sample:
-        """Draw Y (`.data`) and θ (`.signal`).
+        """Draw a matrix and its signal.
 
-        With `matrix_free`, Y is an operator that draws only the products asked of it. `noise`
-        gives Z other entries of variance 1: "rademacher", "uniform", "laplace", "exponential", a
-        `scipy.stats` distribution, or a function `noise(rng, shape)`. `signal` gives θ, such as
-        one with structure, in place of a draw.
+        Parameters
+        ----------
+        n
+            The number of rows.
+        seed
+            For the random numbers.
+        matrix_free
+            Make Y an operator that draws only the products asked of it.
+        noise
+            Other entries of variance 1 for Z: "rademacher", "uniform", "laplace", "exponential", a
+            `scipy.stats` distribution, or a function `noise(rng, shape)`.
+        signal
+            θ, such as one with structure, in place of a draw from the prior.
+
+        Returns
+        -------
+        Sample
+            `data` is Y, and `signal` is θ.
         """
         n = checks.whole_number("n", n, 1)
         check_size(n, n, matrix_free, noise)

@@ -148,7 +148,28 @@ def first_order_evolution(
 ) -> Prediction:
     """Predict `cavity.first_order(data, model, update, steps)` for large n.
 
-    Each entry of `history` also has `products`, and the bounds `least_mse` and `best_alignment`.
+    Parameters
+    ----------
+    model, update, steps
+        As in `cavity.first_order`.
+    start, signal, particles, seed
+        As in `cavity.state_evolution`.
+
+    Returns
+    -------
+    Prediction
+        Each entry of its `history` also has `products`, and the bounds `least_mse` and
+        `best_alignment`, which no first-order method with as many products can pass.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cavity
+    >>> model = cavity.SpikedWigner(cavity.priors.Discrete([1, -1], [0.7, 0.3]), snr=2)
+    >>> update = lambda a, w: np.tanh(a @ w[-1])
+    >>> last = cavity.first_order_evolution(model, update, 4, particles=2**15).history[-1]
+    >>> print(f"{last.mse:.1f} {last.least_mse:.4f}")
+    0.4 0.3431
     """
     options = AmpOptions(steps, start=start, signal=signal)
     plan = first_order_plan(model, update, options)

@@ -51,11 +51,29 @@ class PhaseDiagram:
 
 
 def phase_diagram(family: Callable[..., Any], /, **axes: Any) -> PhaseDiagram:
-    """The phases of `family(x=..., y=...)`, which gives a model, over the named axes.
+    """The phases of a family of models, on a grid of one or two of its arguments.
 
-    `phase_diagram(lambda rho, snr: SpikedWigner(Bernoulli(rho), snr), rho=..., snr=...)` costs one
-    call of `thresholds` for each rho; snr always becomes `y`. The family may give a prior instead,
-    as in `phase_diagram(priors.Bernoulli, rho=...)`. With one axis, a range of snr is chosen.
+    Parameters
+    ----------
+    family
+        A function that makes a model, such as `lambda rho, snr: SpikedWigner(Bernoulli(rho), snr)`.
+        It may make a prior instead, which stands for its `SpikedWigner`.
+    **axes
+        The values of each axis, under the name of an argument of `family`. An axis of snr always
+        becomes `y`, and then each column costs one call of `thresholds`. With one axis, a range of
+        snr is chosen.
+
+    Returns
+    -------
+    PhaseDiagram
+        It has the axes `x` and `y`, the `phase` of each cell, and the thresholds.
+
+    Examples
+    --------
+    >>> import cavity
+    >>> diagram = cavity.phase_diagram(cavity.priors.Bernoulli, rho=[0.01, 0.02])
+    >>> diagram.algorithmic.round()
+    array([3923., 1049.])
     """
     grids = _checked_axes(family, axes)
     cache: dict[Any, Thresholds | None] = {}

@@ -109,6 +109,14 @@ class Likelihood(OutputChannel):
 
     `values` lists the possible responses of a discrete channel. Otherwise P is a density, on the
     real line or on the interval `between`. Sampling and theory need P to be normalised.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from cavity import channels
+    >>> logistic = channels.Likelihood(lambda y, z: -np.logaddexp(0, -y * z), values=[-1, 1])
+    >>> logistic.sample(np.array([-30.0, 30.0]), np.random.default_rng(0))
+    array([-1.,  1.])
     """
 
     def __init__(

@@ -29,7 +29,27 @@ class LassoRisk:
 
 
 def risk(model: GLM, penalty: float) -> LassoRisk:
-    """At this penalty λ. With λ = 0 it is least squares, or basis pursuit if alpha < 1."""
+    """The error of argmin ½‖y - Xb‖² + λ‖b‖₁ as n → ∞.
+
+    Parameters
+    ----------
+    model
+        A `GLM` with `channels.Linear`.
+    penalty
+        λ. With 0 it is least squares, or basis pursuit if alpha < 1.
+
+    Returns
+    -------
+    LassoRisk
+        It has `mse`, the share `active` of non-zero coefficients, `tau` and `kappa`.
+
+    Examples
+    --------
+    >>> from cavity import GLM, channels, lasso, priors
+    >>> model = GLM(priors.GaussBernoulli(0.2), channels.Linear(0.01), alpha=0.6)
+    >>> print(f"{lasso.risk(model, penalty=0.1).mse:.4f}")
+    0.0285
+    """
     penalty, least = checks.non_negative("penalty", penalty), _least_threshold(model)
     if _at_threshold(model, least).penalty >= penalty:
         return _at_threshold(model, least)
@@ -42,7 +62,25 @@ def risk(model: GLM, penalty: float) -> LassoRisk:
 
 
 def best_penalty(model: GLM) -> LassoRisk:
-    """At the penalty with the least mean squared error."""
+    """The risk of the LASSO at the penalty with the least mean squared error.
+
+    Parameters
+    ----------
+    model
+        A `GLM` with `channels.Linear`.
+
+    Returns
+    -------
+    LassoRisk
+        Its `penalty` is the best one.
+
+    Examples
+    --------
+    >>> from cavity import GLM, channels, lasso, priors
+    >>> model = GLM(priors.GaussBernoulli(0.2), channels.Linear(0.01), alpha=0.6)
+    >>> print(f"{lasso.best_penalty(model).penalty:.3f}")
+    0.046
+    """
     first = risk(model, 0.0)
     grid = first.kappa + np.append(0, np.geomspace(1e-2, 40, 20))
     errors = [_at_threshold(model, kappa).mse for kappa in grid]
@@ -55,7 +93,24 @@ def best_penalty(model: GLM) -> LassoRisk:
 
 
 def donoho_tanner(rho: float) -> float:
-    """The alpha above which basis pursuit recovers a signal with a share `rho` of non-zeros."""
+    """The Donoho–Tanner threshold of basis pursuit.
+
+    Parameters
+    ----------
+    rho
+        The share of the coefficients that are not zero.
+
+    Returns
+    -------
+    float
+        The alpha, samples over features, above which basis pursuit recovers the signal.
+
+    Examples
+    --------
+    >>> from cavity import lasso
+    >>> print(f"{lasso.donoho_tanner(0.2):.4f}")
+    0.5111
+    """
     rho = checks.probability("rho", rho)
     if rho in (0, 1):
         return rho

@@ -137,9 +137,30 @@ def _divergence(ratios: Array) -> Array:
 def population_dynamics(
     model: BlockModel, *, informed: bool = False, size: int = SIZE, seed: Seed = 0
 ) -> Detection:
-    """Predict belief propagation on `model` as n → ∞, to about 0.003 at the default `size`.
+    """Predict belief propagation on a block model as n → ∞.
 
-    The start knows almost nothing, as an algorithm does. With `informed` it is the truth.
+    Parameters
+    ----------
+    model
+        A `BlockModel`.
+    informed
+        Start from the true groups. By default the start knows almost nothing, like an algorithm.
+    size
+        The number of messages in the population. The default is accurate to about 0.003.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    Detection
+        It has `accuracy`, `overlap`, `q`, `potential` and `history`.
+
+    Examples
+    --------
+    >>> import cavity
+    >>> found = cavity.population_dynamics(cavity.BlockModel(2, degree=4, snr=2), size=5000, seed=0)
+    >>> print(f"{found.accuracy:.1f}")
+    0.9
     """
     if not isinstance(model, BlockModel):
         raise ValueError(f"The model is {model!r}, but population dynamics needs a BlockModel.")

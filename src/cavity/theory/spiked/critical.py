@@ -42,7 +42,27 @@ def as_model(member: Any) -> Any:
 def critical_sparsity(
     family: Callable[[float], Any], between: tuple[float, float] = (1e-3, 0.5)
 ) -> CriticalSparsity:
-    """Search a family, such as `priors.GaussBernoulli`, or a function from a number to a model."""
+    """The sparsity at which a family of models gains a hard phase.
+
+    Parameters
+    ----------
+    family
+        A function from a number to a prior or a model, such as `priors.GaussBernoulli`.
+    between
+        The range to search. There must be a hard phase at one end only.
+
+    Returns
+    -------
+    CriticalSparsity
+        It has the sparsity `hard_phase`, the `snr` there, and `beats_spectral`, the sparsity from
+        which the information threshold is below the spectral one.
+
+    Examples
+    --------
+    >>> import cavity
+    >>> print(f"{cavity.critical_sparsity(cavity.priors.Bernoulli).hard_phase:.5f}")
+    0.04139
+    """
     if not callable(family):
         raise ValueError(
             f"family is {family!r}, but must make a prior or a model from a number: give "
