@@ -77,8 +77,8 @@ def first_order(
     >>> sample = model.sample(20_000, seed=0, matrix_free=True)
     >>> update = lambda a, w: np.tanh(a @ w[-1])
     >>> run = cavity.first_order(sample.data, model, update, 4, signal=sample.signal)
-    >>> print(f"{run.history[-1].mse:.1f}")
-    0.5
+    >>> print(f"{run.history[-1].mse:.2f}")
+    0.45
     """
     options = AmpOptions(steps, start=start, signal=signal, tolerance=tolerance, progress=progress)
     plan, rng = first_order_plan(model, update, options), own_generator(seed)

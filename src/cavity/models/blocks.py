@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cavity.models.edges import check_size, random_graph
+from cavity.models.edges import check_graph_size, random_graph
 from cavity.models.sampling import Sample
 from cavity.numerics import checks
 from cavity.numerics.types import Array, Seed
@@ -103,7 +103,7 @@ class BlockModel:
                 f"n is {n}, which gives an edge the probability {chances.max():.3g}. "
                 f"Take n of at least {math.ceil(n * chances.max()):,}, or a lower degree."
             )
-        check_size(n, n * self.degree / 2)
+        check_graph_size(n, n * self.degree / 2)
         rng = checks.generator(seed)
         labels = rng.choice(self.groups, n, p=self.shares)
         return Sample(random_graph(labels, chances, rng.choice(self.propensities, n), rng), labels)

@@ -10,7 +10,7 @@ from cavity.numerics import checks
 from cavity.numerics.types import Array
 
 
-def check_size(n: int, edges: float) -> None:
+def check_graph_size(n: int, edges: float) -> None:
     checks.whole_number("n", n, 2, 2**31 - 1)
     what = f"A graph of {n:,} nodes and {edges:,.0f} edges"
     checks.fits_in_memory(what, 48 * n + 64 * edges, "Lower n or the degree.")

@@ -10,6 +10,7 @@ from cavity.models.rectangular import SpikedRectangular
 from cavity.models.sampling import Sample, stored_matrix
 from cavity.models.wigner import SpikedWigner
 from cavity.numerics import checks
+from cavity.numerics.rows import spans
 from cavity.numerics.types import Array, Seed
 
 _ROWS = 256
@@ -48,8 +49,7 @@ class EntrywiseNoise:
         """The score of each entry, scaled to variance 1."""
         checks.fits_in_memory(f"The scores of a {data.shape} matrix", 8 * data.size, "Lower n.")
         result, scale = np.empty(data.shape), math.sqrt(self.channel.fisher)
-        for start in range(0, len(data), _ROWS):
-            rows = slice(start, start + _ROWS)
+        for rows in spans(len(data), _ROWS):
             result[rows] = self.channel.score(data[rows].astype(float)) / scale
         return result
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cavity.models.edges import check_size, random_graph
+from cavity.models.edges import check_graph_size, random_graph
 from cavity.models.sampling import Sample
 from cavity.models.wigner import SpikedWigner
 from cavity.numerics import checks
@@ -54,7 +54,7 @@ class PlantedSubgraph:
         """Draw a sparse adjacency matrix (`.data`), and 1 for members, else 0 (`.signal`)."""
         if n is not None and n != self.n:
             raise ValueError(f"n is {n}, but this model has {self.n:,} nodes. Leave n out.")
-        check_size(self.n, (self.n**2 * self.outside + self.size**2 * self.inside) / 2)
+        check_graph_size(self.n, (self.n**2 * self.outside + self.size**2 * self.inside) / 2)
         rng = checks.generator(seed)
         members = (rng.permutation(self.n) < self.size).astype(int)
         chances = np.array([[self.outside, self.outside], [self.outside, self.inside]])

@@ -168,8 +168,8 @@ def first_order_evolution(
     >>> model = cavity.SpikedWigner(cavity.priors.Discrete([1, -1], [0.7, 0.3]), snr=2)
     >>> update = lambda a, w: np.tanh(a @ w[-1])
     >>> last = cavity.first_order_evolution(model, update, 4, particles=2**15).history[-1]
-    >>> print(f"{last.mse:.1f} {last.least_mse:.4f}")
-    0.4 0.3431
+    >>> print(f"{last.mse:.2f} {last.least_mse:.4f}")
+    0.45 0.3431
     """
     options = AmpOptions(steps, start=start, signal=signal)
     plan = first_order_plan(model, update, options)

@@ -12,6 +12,7 @@ from scipy import special
 from cavity.channels.glm.protocol import OutputChannel, Score, in_blocks, refuse_responses
 from cavity.numerics import checks
 from cavity.numerics.quadrature import panels
+from cavity.numerics.rows import spans
 from cavity.numerics.types import Array
 
 LogLikelihood = Callable[[Array, Array], Array]
@@ -177,8 +178,7 @@ class Likelihood(OutputChannel):
 
     def sample(self, z: Array, rng: np.random.Generator) -> Array:
         cells, draws = np.empty(len(z), dtype=int), rng.random((len(z), 1))
-        for start in range(0, len(z), _ROWS):
-            rows = slice(start, start + _ROWS)
+        for rows in spans(len(z), _ROWS):
             cells[rows] = (self._masses(z[rows]).cumsum(axis=1)[:, :-1] <= draws[rows]).sum(axis=1)
         within = 0 if self._discrete else rng.uniform(-0.5, 0.5, len(z))
         return np.asarray(self._responses[cells] + within * self._widths[cells])

@@ -20,7 +20,7 @@ from cavity.theory.networks.population import (
     is_symmetric_pair,
     population_dynamics,
 )
-from cavity.theory.thresholds import Thresholds
+from cavity.theory.thresholds import Thresholds, thresholds_at
 
 _OVERLAPS = (0.01, 0.025, 0.05, 0.09, 0.14, 0.2, 0.27, *np.linspace(0.35, 0.83, 7).tolist(), 0.9)
 _BURN_IN, _MEASURING = 12, 16
@@ -70,15 +70,8 @@ def block_thresholds(model: BlockModel) -> Thresholds:
     spectral = onset or _kesten_stigum(model, shape, highest)
     transition = _transition(_curve(model, shape, highest), onset, highest)
     if transition is None:
-        return Thresholds(onset, onset, onset, spectral, detection=onset or 0.0)
-    return Thresholds(
-        transition.algorithmic,
-        transition.information,
-        transition.spinodal,
-        spectral,
-        detection=min(transition.information, onset or 0.0),
-        transitions=(transition,),
-    )
+        return thresholds_at((), onset, spectral, onset or 0.0)
+    return thresholds_at((transition,), onset, spectral, min(transition.information, onset or 0.0))
 
 
 def _kesten_stigum(model: BlockModel, shape: Array, highest: float) -> float | None:

@@ -5,6 +5,7 @@ least stable fixed point and the truth as a start ends at the greatest. Starts t
 directions look for those between.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -97,24 +98,10 @@ def _fixed_points(step: OverlapMap, prior: Mixture) -> list[tuple[Array, bool]]:
     # Above three dimensions the cubature has three or four digits, and its derivative no more.
     tolerance = size * (1e-10 if prior.dimension <= 3 else 1e-6)
 
-    def is_new(q: Array) -> bool:
-        others = (other for other, stable in found if stable)
-        return all(np.abs(q - other).max() > 1e-3 * size for other in others)
-
-    def add(start: Array) -> None:
-        for q in descent(step, start, known, prior.variance, tolerance):
-            if not is_new(q):
-                return
-        found.append((q, True))
-
-    if not (found and found[0][1]):
-        add(moved + _FAINT * prior.variance)
-    count = len(found)
-    add(prior.power)
-    # Where the least and the greatest fixed points are one, there is no other.
-    if len(found) > count:
-        for part in _parts(prior.variance):
-            add(known + part + _FAINT * prior.variance)
+    faint = _FAINT * prior.variance
+    partial = (known + part + faint for part in _parts(prior.variance))
+    starts = itertools.chain([moved + faint, prior.power], partial)
+    found = with_stable_points(found, step, starts, known, prior.variance, tolerance, 1e-3 * size)
     return sorted(found, key=lambda point: np.trace(point[0]))
 
 
@@ -128,7 +115,40 @@ def _parts(covariance: Array) -> Iterator[Array]:
         yield cross @ np.linalg.pinv(seen.T @ cross, hermitian=True) @ cross.T
 
 
-def descent(
+def with_stable_points(
+    at_mean: list[tuple[Array, bool]],
+    step: OverlapMap,
+    starts: Iterator[Array],
+    floor: Array,
+    covariance: Array,
+    tolerance: float,
+    separation: float,
+) -> list[tuple[Array, bool]]:
+    """`at_mean`, the prior mean if it is a fixed point, and the stable points that `starts` reach.
+
+    The first start is a faint one, the second is the truth, and the rest know a part of it.
+    Points within `separation` of each other count as one.
+    """
+    found = list(at_mean)
+
+    def add(start: Array) -> bool:
+        for q in _descent(step, start, floor, covariance, tolerance):
+            if any(stable and np.abs(q - other).max() <= separation for other, stable in found):
+                return False
+        found.append((q, True))
+        return True
+
+    faint, truth = next(starts), next(starts)
+    if not any(stable for _, stable in found):
+        add(faint)
+    # Where the least and the greatest fixed points are one, there is no other.
+    if add(truth):
+        for start in starts:
+            add(start)
+    return found
+
+
+def _descent(
     step: OverlapMap, q: Array, floor: Array, covariance: Array, tolerance: float
 ) -> Iterator[Array]:
     """Follow dq/dt = step(q) - q by implicit steps, which become Newton's near a stable point.

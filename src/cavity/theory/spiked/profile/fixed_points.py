@@ -10,7 +10,7 @@ from cavity.models.profile import VarianceProfile
 from cavity.numerics.types import Array
 from cavity.priors.channel import scalar_channel
 from cavity.theory.limits import FixedPoint, Limits, best_of, limits_from
-from cavity.theory.spiked.matrix_overlaps import descent
+from cavity.theory.spiked.matrix_overlaps import with_stable_points
 from cavity.theory.spiked.profile.couplings import Couplings
 from cavity.theory.spiked.sides import check_strength
 
@@ -45,7 +45,6 @@ def _fixed_points(couplings: Couplings) -> list[tuple[Array, bool]]:
     prior, snr = couplings.model.prior, couplings.model.snr
     count, coupling = len(couplings.fractions), snr * couplings.coupling
     known = np.full(count, prior.mean**2)
-    found: list[tuple[Array, bool]] = []
     if not prior.variance:
         return [(known, True)]
 
@@ -53,22 +52,13 @@ def _fixed_points(couplings: Couplings) -> list[tuple[Array, bool]]:
         at = scalar_channel(prior, coupling @ q)
         return at.overlap, at.slope[:, None] * coupling
 
-    def add(informed: Array) -> None:
-        spread = np.full(count, prior.variance)
-        start = known + spread * np.maximum(informed, _FAINT)
-        *_, q = descent(step, start, known, spread, 1e-11 * prior.variance)
-        others = (other for other, stable in found if stable)
-        if all(np.abs(q - other).max() > 1e-4 * prior.variance for other in others):
-            found.append((q, True))
-
-    if prior.is_centred:
-        found.append((known, snr <= couplings.threshold * (1 + 1e-14)))
-    if not (found and found[0][1]):
-        add(np.zeros(count))
-    least = len(found)
-    add(np.ones(count))
-    if len(found) > least:
-        for cut in np.unique(np.linspace(1, count - 1, _SPLITS).round()) if count > 1 else ():
-            add(1.0 * (np.arange(count) < cut))
-            add(1.0 * (np.arange(count) >= cut))
+    spread, variance = np.full(count, prior.variance), prior.variance
+    cuts = np.unique(np.linspace(1, count - 1, _SPLITS).round()) if count > 1 else ()
+    informed: list[Array] = [np.zeros(count), np.ones(count)]
+    informed += [part for cut in cuts for part in (np.arange(count) < cut, np.arange(count) >= cut)]
+    starts = (known + spread * np.maximum(blocks, _FAINT) for blocks in informed)
+    found = [(known, snr <= couplings.threshold * (1 + 1e-14))] if prior.is_centred else []
+    found = with_stable_points(
+        found, step, starts, known, spread, 1e-11 * variance, 1e-4 * variance
+    )
     return sorted(found, key=lambda point: couplings.fractions @ point[0])
