@@ -9,8 +9,8 @@ from cavity.denoising.fit import Fit
 from cavity.denoising.job import denoise
 from cavity.files.h5ad import from_anndata
 from cavity.files.selection import gene_mask, with_features
+from cavity.numerics.optional import is_instance
 from cavity.numerics.types import Seed
-from cavity.operators.convert import is_instance
 
 
 def annotate(

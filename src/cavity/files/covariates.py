@@ -13,8 +13,8 @@ from cavity.files.frames import column_values
 from cavity.files.messages import counted, listed, quoted
 from cavity.files.sizes import check_bytes
 from cavity.files.tables.cells import MISSING, Numerals
+from cavity.numerics.optional import is_instance
 from cavity.numerics.types import Array
-from cavity.operators.convert import is_instance
 
 _GROUPING = re.compile(
     r"batch|plate|site|cent(er|re)|\brun|lane|donor|cohort|chip|group|study|pool", re.IGNORECASE

@@ -4,7 +4,8 @@ import os
 from typing import Any
 
 from cavity.files.dataset import Dataset, strings
-from cavity.operators.convert import as_matrix, is_instance
+from cavity.numerics.optional import is_instance
+from cavity.operators.convert import as_matrix
 
 
 def as_dataset(x: Any, counts: bool | None = None) -> Dataset:

@@ -1,70 +1,25 @@
 """From what users hold to what algorithms take."""
 
 import re
-import sys
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
+from cavity.numerics.optional import is_instance
 from cavity.numerics.types import Array
+from cavity.operators.local import check_matrix, local_matrix
 from cavity.operators.protocol import DataMatrix, Operator
-from cavity.operators.sources import Dense
-from cavity.operators.sparse.compressed import Compressed
-from cavity.operators.sparse.matrix import SparseMatrix
-from cavity.operators.tiled import TiledMatrix
-
-
-def is_instance(x: object, module: str, name: str) -> bool:
-    """`isinstance` without the import: an instance exists only once its library is loaded."""
-    return module in sys.modules and isinstance(x, getattr(sys.modules[module], name, ()))
-
-
-def _check(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-    if len(shape) != 2:
-        raise ValueError(
-            f"The input has shape {shape}, but a matrix has two axes. "
-            "Give samples as rows and features as columns."
-        )
-    if dtype.kind not in "biuf":
-        raise ValueError(
-            f"The input holds {dtype} values, but entries must be real numbers. "
-            "Convert them, with NaN for those that are missing."
-        )
-
-
-def _as_array(x: Any) -> Array:
-    if is_instance(x, "numpy.ma", "MaskedArray") and x.dtype.kind in "biuf":
-        x = x.astype(np.result_type(x.dtype, np.float32)).filled(np.nan)
-    array = np.asarray(x)
-    if array.dtype == object:
-        try:
-            array = array.astype(float)
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"Entries must be real numbers ({error}). Use NaN for those that are missing."
-            ) from None
-    _check(array.shape, array.dtype)
-    return array
 
 
 def as_matrix(x: Any) -> DataMatrix:
     """An array, sparse matrix, torch tensor or Dask array as a `DataMatrix`, without a copy."""
-    if isinstance(x, DataMatrix):
-        return x
-    if is_instance(x, "torch", "Tensor"):
-        from cavity.operators.gpu.placement import from_tensor
-
-        return from_tensor(x)
     if is_instance(x, "dask.array", "Array"):
         from cavity.operators.out_of_core.cluster import from_dask
 
-        _check(x.shape, x.dtype)
+        check_matrix(x.shape, x.dtype)
         return from_dask(x)
-    if is_instance(x, "scipy.sparse", "sparray") or is_instance(x, "scipy.sparse", "spmatrix"):
-        _check(x.shape, x.dtype)
-        return SparseMatrix(Compressed.from_scipy(x))
-    return TiledMatrix(Dense(_as_array(x)))
+    return local_matrix(x)
 
 
 def on_device(matrix: DataMatrix, device: str | None) -> DataMatrix:
@@ -103,7 +58,7 @@ def as_operator(x: Any, symmetric: bool = False) -> Operator:
         return x
     operator: Operator
     if is_instance(x, "scipy.sparse.linalg", "LinearOperator"):
-        _check(x.shape, x.dtype)
+        check_matrix(x.shape, x.dtype)
         operator = _FromScipy(x, symmetric)
     else:
         operator = as_matrix(x)

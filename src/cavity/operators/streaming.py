@@ -8,14 +8,14 @@ from typing import Any, TypeAlias
 
 from cavity.numerics.memory import budget
 from cavity.numerics.threads import thread_count
-from cavity.operators.convert import as_matrix
 from cavity.operators.indexing import positions, size, slices
+from cavity.operators.local import local_matrix
 from cavity.operators.out_of_core.partitioned import Arguments, Partitioned, Parts
 from cavity.operators.protocol import DataMatrix, Operator
 from cavity.operators.tiled import TiledMatrix
 
 Read: TypeAlias = Callable[[int, int], Any]
-"""Rows or columns `start` to `stop`, as anything that `as_matrix` takes."""
+"""Rows or columns `start` to `stop`, as an array, sparse matrix, tensor or `DataMatrix`."""
 
 _Steps: TypeAlias = tuple[tuple[str, tuple[Any, ...]], ...]
 
@@ -45,7 +45,7 @@ class _Blocks:
         if number in self.kept:
             return self.kept[number]
         cut = self.cuts[number]
-        block = as_matrix(self.read(cut.start, cut.stop))
+        block = local_matrix(self.read(cut.start, cut.stop))
         self.reads += 1
         held = self.kept_bytes + max(block.nbytes, size(cut) * self.line_bytes)
         if held <= self.rooms[0]:
@@ -165,7 +165,7 @@ def stream(
     # Under a tight limit, what the default budget leaves is too little for the rest of a job.
     lacking = 0 if memory else max(_JOB_BYTES + _LINE_BYTES * sum(shape) - allowed, 0)
     room = max(allowed - lacking - _WORKING_BLOCKS * step * line_bytes, 0)
-    first = as_matrix(read(0, min(shape[axis], 1)))
+    first = local_matrix(read(0, min(shape[axis], 1)))
     # A copy serves four times the entries of a block in the same room, or more, so copies go first.
     wide = getattr(first.stored(), "nbytes", 0) >= 4 * shape[1 - axis]
     copies = min(room, shape[0] * shape[1]) if wide else 0

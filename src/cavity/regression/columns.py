@@ -11,8 +11,9 @@ from cavity.files.messages import listed, quoted
 from cavity.files.objects import as_dataset
 from cavity.numerics import checks
 from cavity.numerics.factors import row_squares
+from cavity.numerics.optional import is_instance
 from cavity.numerics.types import Array
-from cavity.operators.convert import as_matrix, as_operator, is_instance
+from cavity.operators.convert import as_matrix, as_operator
 from cavity.operators.protocol import DataMatrix, LowRank, Operator
 from cavity.operators.views import PlusLowRank, Scaled
 from cavity.regression.design import Design

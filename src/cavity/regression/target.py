@@ -9,8 +9,8 @@ from cavity.files.dataset import Dataset, strings
 from cavity.files.frames import column_values
 from cavity.files.messages import quoted
 from cavity.files.tables.cells import MISSING, Numerals
+from cavity.numerics.optional import is_instance
 from cavity.numerics.types import Array
-from cavity.operators.convert import is_instance
 
 _CUSTOMARY_CODES = (-9, -99, -999, -9999, -99999)
 # "None" is a common name for a class, as in a column of treatments.

@@ -19,8 +19,8 @@ from cavity.files.networks.links import (
     from_matrix,
     from_named_matrix,
 )
+from cavity.numerics.optional import is_instance
 from cavity.numerics.types import Array
-from cavity.operators.convert import is_instance
 
 
 def as_graph(graph: Any, min_weight: float | None = None) -> Graph:

@@ -17,12 +17,12 @@ from cavity.operators.hashes import column_keys
 from cavity.operators.indexing import checked, slices
 from cavity.operators.out_of_core.partitioned import is_symmetric_by_probes
 from cavity.operators.protocol import DataMatrix, Operator, Summary
+from cavity.operators.source_matrix import SourceMatrix
 from cavity.operators.sources import Presence
-from cavity.operators.tiled import TiledMatrix
 
 
-class DeviceMatrix(TiledMatrix):
-    """Its views are those of any tiled matrix. Without Triton, so are its scans, tile by tile."""
+class DeviceMatrix(SourceMatrix):
+    """Its views are those of a matrix in main memory. Without Triton, so are its scans, tile by tile."""
 
     def __init__(self, store: Store) -> None:
         super().__init__(DeviceSource(store))

@@ -1,13 +1,12 @@
 """Deciding where a tensor's matrix lives, and moving matrices to a device."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 import torch
 
-from cavity.operators.convert import as_matrix
 from cavity.operators.dense.walking import tasks
-from cavity.operators.genotypes import Packed
 from cavity.operators.gpu.matrix import DeviceMatrix
 from cavity.operators.gpu.stores import Store, Tensor, free_memory
 from cavity.operators.protocol import DataMatrix
@@ -15,8 +14,8 @@ from cavity.operators.sources import BYTES, FLOATS, Source
 from cavity.operators.sparse.compressed import Compressed
 
 
-def from_tensor(tensor: Tensor) -> DataMatrix:
-    """A dense tensor on a GPU stays there. Any other is served by the kernels for main memory."""
+def from_tensor(tensor: Tensor) -> Any:
+    """A `DeviceMatrix` for a dense tensor on a GPU, and a NumPy or SciPy array for any other."""
     tensor = tensor.detach()
     if tensor.ndim != 2 or tensor.is_complex():
         raise ValueError(
@@ -28,12 +27,12 @@ def from_tensor(tensor: Tensor) -> DataMatrix:
     tensor = tensor.cpu()
     tensor = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
     if tensor.layout == torch.strided:
-        return as_matrix(tensor.numpy())
+        return tensor.numpy()
     from scipy.sparse import coo_array
 
     entries = tensor.to_sparse_coo().coalesce()
     places = tuple(entries.indices().numpy())
-    return as_matrix(coo_array((entries.values().numpy(), places), shape=tuple(tensor.shape)))
+    return coo_array((entries.values().numpy(), places), shape=tuple(tensor.shape))
 
 
 def _check_device(device: str, nbytes: int) -> None:
@@ -57,7 +56,7 @@ def upload(source: Source, device: str) -> DataMatrix:
         raise ValueError("Sparse matrices run on the CPU only. Leave the device out.")
     stored = source.read(slice(0, 0), slice(0, 0)).dtype
     dtype = stored if stored in FLOATS + BYTES else source.dtype
-    packed, entries = isinstance(source, Packed), source.shape[0] * source.shape[1]
+    packed, entries = source.coded, source.shape[0] * source.shape[1]
     _check_device(device, entries // 4 if packed else entries * dtype.itemsize)
     with warnings.catch_warnings():
         # The arrays are only read.

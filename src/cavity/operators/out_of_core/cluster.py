@@ -12,8 +12,8 @@ import numpy as np
 
 from cavity.numerics.memory import budget
 from cavity.operators import streaming
-from cavity.operators.convert import as_matrix
 from cavity.operators.indexing import positions, size, slices
+from cavity.operators.local import local_matrix
 from cavity.operators.out_of_core import remote
 from cavity.operators.out_of_core.partitioned import Arguments, Partitioned, Parts
 from cavity.operators.protocol import DataMatrix
@@ -145,7 +145,7 @@ def from_dask(array: Any) -> DataMatrix:
     axis, client = int(shape[1] > shape[0]), _current_client()
     if client is None:
         if streaming.fits(2 * array.nbytes):
-            return as_matrix(array.compute())
+            return local_matrix(array.compute())
         # A band across chunks would compute each of them whole, again and again.
         axis = axis if array.numblocks[axis] > 1 else 1 - axis
         line_bytes = shape[1 - axis] * array.dtype.itemsize

@@ -39,9 +39,9 @@ def _worker() -> Any:
 
 
 def hold(x: Any) -> Held:
-    from cavity.operators.convert import as_matrix
+    from cavity.operators.local import local_matrix
 
-    matrix = as_matrix(x)
+    matrix = local_matrix(x)
     return Held(matrix, matrix.nbytes)
 
 

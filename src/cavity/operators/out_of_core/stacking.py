@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cavity.numerics.types import Array
-from cavity.operators.convert import as_matrix
+from cavity.operators.local import local_matrix
 from cavity.operators.out_of_core.partitioned import Arguments, Partitioned, Parts
 from cavity.operators.protocol import DataMatrix
 from cavity.operators.sparse.observed import ObservedEntries
@@ -29,7 +29,7 @@ class _InMemory(Parts):
 
 def stack_columns(inputs: Sequence[Any]) -> DataMatrix:
     """The columns of each of `inputs` in turn, such as one file for each chromosome. No copy."""
-    matrices = [as_matrix(x) for x in inputs]
+    matrices = [local_matrix(x) for x in inputs]
     heights = [matrix.shape[0] for matrix in matrices]
     if len(set(heights)) != 1:
         raise ValueError(
