@@ -170,10 +170,10 @@ def test_ambiguous_and_unsafe_arrays(tmp_path, entries):
     np.save(path := tmp_path / "objects.npy", X.astype(object))
     with pytest.raises(ValueError, match="never loaded"):
         read(path)
-    np.save(path, calls := np.where(X > 2, -1, X).astype(np.int8))
+    np.save(path, calls := np.tile(np.where(X > 2, -1, X).astype(np.int8), 8))
     with pytest.raises(ValueError, match="--missing -1"):
         read(path)
-    assert_array_equal(entries(read(path, missing=-1)), np.where(X > 2, np.nan, X))
+    assert_array_equal(entries(read(path, missing=-1)), np.where(calls < 0, np.nan, calls))
     assert_array_equal(entries(read(path, missing="none")), calls)
     stored = {"data": CSR.data, "indices": CSR.indices + 99, "indptr": CSR.indptr}
     np.savez(path := tmp_path / "wild.npz", format=b"csr", shape=X.shape, **stored)

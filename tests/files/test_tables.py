@@ -138,7 +138,7 @@ def test_any_names_and_floats_survive(tmp_path_factory, samples, features, delim
         ("a,b,c,\ns1,1,2,3\ns2,4,5,6\n", "one cell too far left"),
         ("1.5,abc,2\n2.5,1,3\n3.5,2,2\n", r"line 1 \(row 1\), column 2: 'abc'"),
         ("".join(f"{i * i},{i}.5,1.5\n" for i in range(12)), "--row-names or --no-row-names"),
-        ("a,b,c\n0,1,2\n2,-1,0\n1,1,0\n", "--missing -1"),
+        ("a,b,c\n0,1,2\n2,-9,0\n1,1,0\n", "--missing -9"),
         (
             "mouse,a,b\n" + "".join(f"{100 + 7 * i % 12},0.5,{i}.5\n" for i in range(12)),
             "--row-names",

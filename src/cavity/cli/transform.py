@@ -22,6 +22,7 @@ from cavity.denoising.notes import outlier_note
 from cavity.files.dataset import Dataset
 from cavity.files.matching import align
 from cavity.files.messages import counted
+from cavity.files.missing_codes import resolve_codes
 from cavity.files.options import DEFAULTS
 from cavity.files.saving import load, saved_file
 from cavity.files.writing import nearest_folder, output_folder
@@ -61,13 +62,17 @@ def transform(
     holds_the_fit = nearest_folder(out) == out.resolve() == saved.resolve().parent
     if holds_the_fit and (out / "summary.json").exists():
         raise ValueError(f"{out} holds the fit's own results. Choose another output folder.")
-    if isinstance(result, Fit) and result.calibration.depth is not None:
+    is_fit = isinstance(result, Fit)
+    if is_fit and result.calibration.depth is not None:
         # An entry that a long table does not list is zero, as it was for the fit.
         options = replace(options, counts=True)
     with progress_bar("Scoring"):
-        # A feature that no new sample has is merely absent.
-        dataset = read_input(files, replace(options, allow_empty=True), covariates)
+        # A feature that no new sample has is merely absent, and the fit tells codes from values.
+        reading = replace(options, allow_empty=True, missing=options.missing or ["none"])
+        dataset = read_input(files, reading, covariates)
         dataset = align(dataset, result.feature_names, result.alleles)
+        if not options.missing:
+            dataset = resolve_codes(dataset, result.calibration.bounds if is_fit else None)
         if result.feature_names is not None and dataset.feature_names is None:
             dataset = dataset.noting("The new features have no names, and were taken in order.")
         inputs = input_files(files, options, covariates)

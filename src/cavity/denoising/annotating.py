@@ -8,6 +8,7 @@ from cavity.denoising.counts import look_raw
 from cavity.denoising.fit import Fit
 from cavity.denoising.job import denoise
 from cavity.files.h5ad import from_anndata
+from cavity.files.missing_codes import resolve_codes
 from cavity.files.selection import gene_mask, with_features
 from cavity.numerics.optional import is_instance
 from cavity.numerics.types import Seed
@@ -26,13 +27,45 @@ def annotate(
 ) -> Fit:
     """Denoise `adata` and store the result where `scanpy.pp.pca` does, so that scanpy uses it.
 
-    This fills `obsm["X_pca"]`, `obsm["X_pca_sd"]`, `varm["PCs"]` and `uns["pca"]`. With `key`, all
-    are under that name instead, and an earlier PCA is kept.
+    This fills `obsm["X_pca"]`, `obsm["X_pca_sd"]`, `varm["PCs"]` and `uns["pca"]`.
 
-    `genes` is a true-or-false column of `var`, or such an array. By default all genes are used,
-    each weighed by its noise, which does better than `highly_variable`. Genes that are left out
-    get zero loadings. Raw counts are recognised, unless `counts` says what the values are.
-    `covariates` may name columns of `obs`. The rest is as in `denoise`.
+    Parameters
+    ----------
+    adata
+        An AnnData. Its matrix is not changed.
+    rank
+        The number of components. By default, as many as stand out of the noise.
+    seed
+        One seed gives one result.
+    layer
+        The layer to use in place of `X`.
+    genes
+        A true-or-false column of `var`, or such an array. By default all genes are used, each
+        weighed by its noise, which does better than `highly_variable`. Genes that are left out get
+        zero loadings.
+    counts
+        Whether the entries are raw counts. By default, raw counts are recognised.
+    covariates
+        Known effects to remove: names of columns of `obs`, or anything that `denoise` takes.
+    key
+        The name under which to store all the results, so that an earlier PCA is kept.
+
+    Returns
+    -------
+    Fit
+        The result of `denoise` on the chosen genes.
+
+    Examples
+    --------
+    >>> import anndata
+    >>> import numpy as np
+    >>> import cavity
+    >>> rng = np.random.default_rng(0)
+    >>> rates = rng.lognormal(1, 0.5, (2, 60))[rng.integers(2, size=200)]
+    >>> adata = anndata.AnnData(rng.poisson(rates))
+    >>> fit = cavity.annotate(adata, counts=True)
+    >>> adata.obsm["X_pca"].shape
+    (200, 1)
     """
     if not is_instance(adata, "anndata", "AnnData"):
         raise ValueError(
@@ -41,7 +74,7 @@ def annotate(
         )
     if layer == "raw" and layer not in adata.layers:
         raise ValueError("raw has genes of its own. Annotate adata.raw.to_adata() instead.")
-    dataset = from_anndata(adata, layer)
+    dataset = resolve_codes(from_anndata(adata, layer).with_counts(counts))
     if isinstance(genes, str):
         genes = gene_mask(dataset, genes)
     mask = np.ones(adata.n_vars, bool) if genes is None else np.asarray(genes)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cavity.denoising import calls
 from cavity.denoising.counts import Depth
 from cavity.denoising.forecast import Forecaster
 from cavity.denoising.outliers import OutlierRule
@@ -35,14 +34,6 @@ class Calibration:
     outlier_rule: OutlierRule | None = None
     undetected_sd: Array | None = None
     """The deviation of the scores of each forced component that cannot be told from noise."""
-
-    def read(self, matrix: DataMatrix) -> tuple[DataMatrix, Summary]:
-        """New rows as the fitted ones were read, with their summary."""
-        summary = matrix.summary()
-        is_coded = self.bounds == (0, 2) and calls.has_code(summary)
-        if is_coded and (genotypes := calls.decoded(matrix, summary.minimum)):
-            return genotypes, genotypes.summary()
-        return matrix, summary
 
     def fitted_rows(self, matrix: DataMatrix) -> Array:
         """For each row, the fitted row that it equals, or -1."""

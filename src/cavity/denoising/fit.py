@@ -12,7 +12,9 @@ from cavity.denoising.frames import Part, to_frame
 from cavity.denoising.locality import Locality
 from cavity.denoising.outliers import OutlierRule, RowNoise
 from cavity.denoising.samples import Projection, gathered
+from cavity.files.dataset import Dataset
 from cavity.files.messages import counted
+from cavity.files.missing_codes import resolve_codes
 from cavity.files.objects import as_dataset
 from cavity.files.saving import savable, save
 from cavity.numerics import checks
@@ -133,10 +135,12 @@ class Fit(Projection):
         from cavity.files.matching import as_fitted
 
         model = self.calibration
-        dataset = as_dataset(new_rows, model.depth is not None or None)
+        dataset = as_dataset(new_rows, model.depth is not None or None, missing="none")
         dataset = as_fitted(dataset, len(self.loadings), self.feature_names, self.alleles)
         with serial_blas():
-            matrix, summary = model.read(dataset.matrix)
+            if not isinstance(new_rows, Dataset):
+                dataset = resolve_codes(dataset, model.bounds)
+            matrix, summary = dataset.matrix, dataset.matrix.summary()
             twins = model.fitted_rows(matrix)
             old, new = np.flatnonzero(twins >= 0), np.flatnonzero(twins < 0)
             fitted = old, self, twins[old]
@@ -147,7 +151,7 @@ class Fit(Projection):
             )
             totals = np.ones(len(twins))
             if model.depth is not None:
-                totals = model.depth.totals(replace(dataset, matrix=matrix), summary)
+                totals = model.depth.totals(dataset, summary)
             if len(old):
                 summary = (matrix := matrix.rows(new)).summary()
             found = model.project(matrix, summary, totals[new], known[new], self.scale)[0]

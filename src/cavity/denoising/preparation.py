@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cavity.denoising import calls, refusals, relatives
+from cavity.denoising import refusals, relatives
 from cavity.denoising import table as tables
 from cavity.denoising.counts import Depth, look_raw, near_empty
 from cavity.denoising.inference import completion
@@ -41,13 +41,9 @@ def prepare(
     covariates: Any,
     rng: np.random.Generator,
     *,
-    coded: bool = False,
     mostly_missing: bool = False,
 ) -> Prepared:
-    """`coded` says that no reader has looked for a code for missing calls.
-
-    `mostly_missing` asks for the table of that method, whatever its gaps.
-    """
+    """`mostly_missing` asks for the table of that method, however many entries are missing."""
     n, p = dataset.shape
     if min(n, p) < 2:
         raise ValueError(
@@ -60,7 +56,7 @@ def prepare(
 
         values, names = covariate_matrix(covariates, dataset)
         known = np.column_stack([known, values])
-    dataset, summary = _interpreted(dataset, counts, coded)
+    dataset, summary = _checked(dataset, counts)
     matrix, depth, totals, cells = dataset.matrix, None, np.ones(n), np.arange(n)
     if dataset.kind == "counts":
         depth, totals = Depth.of(dataset, summary)
@@ -106,8 +102,8 @@ def prepare(
     )
 
 
-def _interpreted(dataset: Dataset, counts: bool | None, coded: bool) -> tuple[Dataset, Summary]:
-    """The dataset with its kind settled, and with notes on values that may be of another kind."""
+def _checked(dataset: Dataset, counts: bool | None) -> tuple[Dataset, Summary]:
+    """The dataset with notes on values that may be of another kind, and its summary."""
     summary = dataset.matrix.summary()
     if not np.isfinite(summary.variances).all():
         raise ValueError(
@@ -120,18 +116,13 @@ def _interpreted(dataset: Dataset, counts: bool | None, coded: bool) -> tuple[Da
             f"Some entries vary by only {least:.3g}, and their squares are too small for floating "
             "point. Multiply the matrix by a constant."
         )
-    if dataset.kind == "counts" if counts is None else counts:
+    if dataset.kind == "counts":
         if not summary.whole_numbers:
             dataset = dataset.noting(
                 "The counts are not whole numbers. If they are already normalised, pass "
                 "counts=False (--no-counts)."
             )
-        return replace(dataset, kind="counts"), summary
-    if dataset.kind == "counts":
-        return replace(dataset, kind="values"), summary
-    if coded and (found := calls.recognised(dataset.matrix, summary)):
-        matrix, summary, note = found
-        return replace(dataset.noting(note), matrix=matrix, kind="genotypes"), summary
+        return dataset, summary
     if counts is None and look_raw(summary):
         dataset = dataset.noting(
             "The values look like raw counts, but were taken as given. If rows differ in depth, "

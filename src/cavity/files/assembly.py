@@ -9,10 +9,9 @@ import numpy as np
 
 from cavity.files.dataset import Dataset, Kind
 from cavity.files.messages import counted, listed
-from cavity.files.missing_codes import refuse_missing_codes
+from cavity.files.missing_codes import blanked, numeric_codes, resolve_codes
 from cavity.files.options import Options
 from cavity.files.stored import OnDisk
-from cavity.files.tables.cells import Numerals
 from cavity.numerics.types import Array
 from cavity.operators.convert import as_matrix
 
@@ -53,13 +52,11 @@ def assemble(
     """Apply the options that all formats share to an array, a sparse matrix or an `OnDisk`."""
     if options.transpose:
         values, rows, columns = values.T, columns, rows
-    codes = [code for code in map(Numerals().value, options.missing) if code is not None]
+    codes = numeric_codes(options.missing)
     if isinstance(values, OnDisk):
-        values = (values.then(partial(_blanked, codes)) if codes else values).open(options)
+        values = (values.then(partial(blanked, codes)) if codes else values).open(options)
     elif codes:
-        values = _blanked(codes, values)
-    if isinstance(values, np.ndarray) and not options.missing:
-        refuse_missing_codes(values)
+        values = blanked(codes, values)
     if absent_is_missing:
         from cavity.operators.sparse.observed import ObservedEntries
 
@@ -67,21 +64,8 @@ def assemble(
         values = ObservedEntries(
             values.row[seen], values.col[seen], values.data[seen], values.shape
         )
-    return labelled(values, rows, columns, kind)
-
-
-def _blanked(codes: list[float], values: Any) -> Any:
-    """A copy with NaN for the codes. If 0 is one, it covers the entries that are not stored."""
-    if not isinstance(values, np.ndarray) and 0 in codes:
-        raise ValueError(
-            "--missing 0 does not apply to a sparse matrix. Give its entries as a long table, in "
-            "which those that are not listed are missing."
-        )
-    values = values.astype(np.result_type(values.dtype, np.float32))
-    stored = values if isinstance(values, np.ndarray) else values.data
-    for code in codes:
-        stored[stored == code] = np.nan
-    return values
+    dataset = labelled(values, rows, columns, kind).with_counts(options.counts)
+    return dataset if options.missing else resolve_codes(dataset)
 
 
 def refuse_empty(values: Array, rows: Axis, columns: Axis) -> None:

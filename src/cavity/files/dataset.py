@@ -74,5 +74,11 @@ class Dataset:
     def noting(self, *notes: str) -> "Dataset":
         return replace(self, notes=self.notes + notes)
 
+    def with_counts(self, counts: bool | None) -> "Dataset":
+        """The dataset as raw counts, or as not being counts. None leaves its kind as it is."""
+        if counts is None or bool(counts) == (self.kind == "counts"):
+            return self
+        return replace(self, kind="counts" if counts else "values")
+
     def __repr__(self) -> str:
         return f"Dataset({self.shape[0]:,} samples, {self.shape[1]:,} features, {self.kind})"

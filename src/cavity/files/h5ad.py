@@ -41,7 +41,7 @@ def from_anndata(adata: Any, layer: str | None = None) -> Dataset:
     if adata.isbacked and not adata.is_view and layer is None:
         from cavity.files.reading import read
 
-        stored = read(adata.filename).matrix
+        stored = read(adata.filename, missing="none").matrix
         return labelled(stored, frame_axis(adata.obs), frame_axis(adata.var))
     return labelled(*_parts(adata, layer))
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Literal
 
@@ -86,7 +87,7 @@ class Options:
     def __post_init__(self) -> None:
         for name in ("missing", "apart"):
             given = getattr(self, name)
-            items = [given] if isinstance(given, str | int | float) else given
+            items = [given] if isinstance(given, str | Real) else given
             object.__setattr__(self, name, tuple(map(str, items)))
         if self.maf is not None and not 0 <= self.maf <= 0.5:
             raise ValueError(f"--maf is {self.maf}, but must be between 0 and 0.5.")

@@ -68,10 +68,34 @@ _CONVERSIONS = {
 
 
 def read(paths: PathLike | Sequence[PathLike], **options: Any) -> Dataset:
-    """Read a file or a folder, or one genotype file for each chromosome.
+    r"""Read a file or a folder, or one genotype file for each chromosome.
 
-    The options are those of `cavity denoise`, as in `read("x.csv", transpose=True)`. They are
-    described in `cavity.files.options.Options`.
+    Parameters
+    ----------
+    paths
+        A file in any supported format, or a list of genotype files with the same samples.
+    **options
+        The reading options of `cavity denoise`, such as `transpose`, `missing`, `keep` and `maf`.
+        `cavity.files.options.Options` describes them all.
+
+    Returns
+    -------
+    Dataset
+        The matrix, the names of its samples and features, and notes on what the reader assumed.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from pathlib import Path
+    >>> from cavity.files import read
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = Path(folder, "genes.csv")
+    ...     _ = path.write_text("gene,a,b,c\nTP53,1.5,NA,0.25\nEGFR,2.5,1,-999\n")
+    ...     dataset = read(path, transpose=True, missing=-999)
+    >>> dataset
+    Dataset(3 samples, 2 features, values)
+    >>> dataset.feature_names.tolist()
+    ['TP53', 'EGFR']
     """
     known = [field.name for field in fields(Options)]
     for name in options:
@@ -102,9 +126,7 @@ def read_with(paths: PathLike | Sequence[PathLike], options: Options) -> Dataset
         from cavity.files.genotypes.variants import join
 
         parts = [join(parts, files)]
-    dataset = choose_features(parts[0], options)
-    if options.counts is not None and (options.counts or dataset.kind == "counts"):
-        dataset = replace(dataset, kind="counts" if options.counts else "values")
+    dataset = choose_features(parts[0], options).with_counts(options.counts)
     return replace(dataset, notes=tuple(dict.fromkeys(dataset.notes)), encoding=options.encoding)
 
 
@@ -143,7 +165,8 @@ def _format(path: Path, options: Options) -> _Format:
         form = _TENX if is_tenx_matrix(path) else form
     for field in fields(Options):
         is_set = getattr(options, field.name) != getattr(DEFAULTS, field.name)
-        if is_set and field.name not in (*_ALWAYS, *form.options):
+        is_met = field.name == "missing" and options.missing == ("none",)
+        if is_set and not is_met and field.name not in (*_ALWAYS, *form.options):
             option = field.name.replace("_", "-")
             raise ValueError(f"{path}: --{option} does not apply to {form.name}. Leave it out.")
     return form

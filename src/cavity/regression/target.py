@@ -8,11 +8,11 @@ import numpy as np
 from cavity.files.dataset import Dataset, strings
 from cavity.files.frames import column_values
 from cavity.files.messages import quoted
+from cavity.files.missing_codes import SENTINELS, outlying_code
 from cavity.files.tables.cells import MISSING, Numerals
 from cavity.numerics.optional import is_instance
 from cavity.numerics.types import Array
 
-_CUSTOMARY_CODES = (-9, -99, -999, -9999, -99999)
 # "None" is a common name for a class, as in a column of treatments.
 _NO_LABEL = MISSING - {"None"}
 
@@ -70,13 +70,7 @@ def without_codes(column: Array, codes: Sequence[str]) -> Array:
         named = np.array([level.strip() in set(codes) - {"none"} for level in levels.tolist()])
         coded = named | np.isin(numbers, np.array([value(code) for code in codes], dtype=float))
         return np.where(coded[places], "", levels[places]) if coded.any() else column
-    low = np.fmin.reduce(numbers)
-    rest = numbers[places][numbers[places] > low]
-    if (
-        low in _CUSTOMARY_CODES
-        and rest.size
-        and (rest.min() >= 0 or rest.min() - low > 3 * rest.std())
-    ):
+    if (low := outlying_code(numbers[places], (-9, *SENTINELS))) is not None:
         raise ValueError(
             f"Some targets are {low:g}, far below all the others, as if that were a code for a "
             f"missing value. Give --missing {low:g} --drop-missing if it is, or --missing none if "

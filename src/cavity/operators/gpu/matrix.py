@@ -22,7 +22,7 @@ from cavity.operators.sources import Presence
 
 
 class DeviceMatrix(SourceMatrix):
-    """Its views are those of a matrix in main memory. Without Triton, so are its scans, tile by tile."""
+    """Its views are those of any `SourceMatrix`. Without Triton, so are its scans."""
 
     def __init__(self, store: Store) -> None:
         super().__init__(DeviceSource(store))

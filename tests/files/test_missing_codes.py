@@ -1,0 +1,132 @@
+"""The same numbers have the same outcome, however they are stored."""
+
+import dask.array
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+
+import cavity
+from cavity.cli.main import main
+from cavity.files import as_dataset, read
+from cavity.operators.streaming import stream
+from cavity.regression.target import without_codes
+
+
+def calls(code, columns=60, share=0.02):
+    rng = np.random.default_rng(0)
+    x = rng.binomial(2, rng.uniform(0.1, 0.9, (2, columns))[rng.integers(2, size=81)])
+    return np.where(rng.random(x.shape) < share, code, x)
+
+
+def with_entry(x, value):
+    x[-1, -1] = value
+    return x
+
+
+def measurements(code):
+    return with_entry(np.random.default_rng(0).normal(size=(81, 60)).round(3), code)
+
+
+def frame(x):
+    return pd.DataFrame(x).add_prefix("m").add_prefix("s", axis=0)
+
+
+def as_npy(x, folder):
+    np.save(folder / "x.npy", x)
+    return folder / "x.npy"
+
+
+def as_table(x, folder):
+    frame(x).to_csv(folder / "x.csv")
+    return folder / "x.csv"
+
+
+FORMS = {
+    "array": lambda x, _: x,
+    "frame": lambda x, _: frame(x),
+    "sparse": lambda x, _: scipy.sparse.csr_array(x),
+    "npy": as_npy,
+    "table": as_table,
+}
+IN_PARTS = {
+    "dask": lambda x, _: dask.array.from_array(x, chunks=30),
+    "stream": lambda x, _: stream(lambda a, b: x[a:b], x.shape, 0, x[0].nbytes, 80 * x[0].nbytes),
+}
+# The entries, the number in doubt, and what becomes of it.
+CASES = {
+    "-1 among genotypes": (calls(-1), -1, "missing"),
+    "-9 among genotypes": (calls(-9, share=0.2), -9, "missing"),
+    "9 among genotypes": (calls(9), 9, "missing"),
+    "a single -1": (with_entry(calls(0), -1), -1, "missing"),
+    "-1 beside NaN": (with_entry(calls(-1.0), np.nan), -1, "missing"),
+    "copy numbers": (calls(-1, share=0.2), -1, "refused"),
+    "-9 in few columns": (calls(-9, 12), -9, "refused"),
+    "9 in few columns": (calls(9, 12), 9, "refused"),
+    "-999 among genotypes": (calls(-999), -999, "refused"),
+    "-999 among measurements": (measurements(-999), -999, "refused"),
+    "a rating scale": (calls(-1, 12, 0.25), -1, "value"),
+    "digits": (np.random.default_rng(0).integers(10, size=(81, 60)), 9, "value"),
+    "a single 9": (with_entry(calls(0), 9), 9, "value"),
+    "counts with nines": (with_entry(calls(9), 3), 9, "value"),
+    "0 and 9": (9 * (calls(0) > 0), 9, "value"),
+    "dosages": (with_entry(calls(-1.0), 0.5), -1, "value"),
+    "-9 among measurements": (measurements(-9), -9, "value"),
+    "-99 in a wide range": (np.random.default_rng(0).integers(-99, 99, (81, 60)), -99, "value"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS | IN_PARTS)
+@pytest.mark.parametrize("case", CASES)
+def test_every_storage_has_the_same_outcome(case, form, tmp_path, entries, monkeypatch):
+    monkeypatch.setattr("cavity.files.missing_codes._CALLS_AT_ONCE", 1000)
+    x, code, outcome = CASES[case]
+    given, blanked = (FORMS | IN_PARTS)[form](x, tmp_path), np.where(x == code, np.nan, x)
+    if outcome == "refused":
+        with pytest.raises(ValueError, match=f"--missing {code} .*--missing none"):
+            as_dataset(given)
+    else:
+        dataset = as_dataset(given)
+        assert_allclose(entries(dataset), blanked if outcome == "missing" else x, rtol=1e-6)
+        assert (dataset.kind == "genotypes") == (outcome == "missing")
+        assert bool(dataset.notes) == (outcome == "missing" or case == "a rating scale")
+    assert_allclose(entries(as_dataset(given, missing="none")), x, rtol=1e-6)
+    if form in FORMS:
+        assert_allclose(entries(as_dataset(given, missing=code)), blanked, rtol=1e-6)
+
+
+def test_a_streamed_file_has_the_same_outcome(tmp_path, entries):
+    x = calls(-1)
+    dataset = read(as_npy(x, tmp_path), memory=2e-5)
+    assert_array_equal(entries(dataset), np.where(x < 0, np.nan, x))
+
+
+def test_counts_are_never_genotypes(entries):
+    assert_array_equal(entries(as_dataset(calls(9), counts=True)), calls(9))
+
+
+@pytest.mark.parametrize("code", [-1, -9, 9])
+def test_new_rows_of_a_fit_of_genotypes_are_genotypes(code, tmp_path):
+    fit, coded = cavity.denoise(frame(calls(0, 20))), calls(code, 20, 0.3)[:2]
+    expected = fit.transform(np.where(coded == code, np.nan, coded))
+    assert_allclose(fit.transform(frame(coded).assign(age=50)), expected, atol=1e-4)
+    fit.save(saved := tmp_path / "fit.cavity")
+    out = tmp_path / "new"
+    assert main(["transform", str(saved), str(as_table(coded, tmp_path)), "-o", str(out)]) == 0
+    assert_allclose(pd.read_csv(out / "scores.csv", index_col=0), expected, atol=1e-4)
+
+
+def test_a_fitted_value_is_no_code_in_new_rows():
+    x = calls(-1)
+    fit = cavity.denoise(as_dataset(x, missing="none"))
+    assert_array_equal(fit.transform(x[:30]), fit.scores[:30])
+    with pytest.raises(ValueError, match="--missing -999"):
+        fit.transform(calls(-999)[:30])
+
+
+@pytest.mark.parametrize("code", [-9, -999])
+def test_a_target_follows_the_rule_and_knows_the_code_of_plink(code):
+    with pytest.raises(ValueError, match=f"--missing {code} "):
+        without_codes(measurements(code).ravel(), ())
+    assert without_codes(np.arange(code, 50), ())[0] == code
