@@ -131,3 +131,51 @@ def test_damage_is_noticed(tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match="damaged"):
             load(path)
+
+
+@pytest.fixture(scope="module")
+def results():
+    rng = np.random.default_rng(0)
+    groups = rng.integers(3, size=90)
+    x = pd.DataFrame(rng.normal(size=(90, 30)) + rng.normal(size=(3, 30))[groups]).add_prefix("g")
+    edges = np.triu(rng.random((90, 90)) < np.where(groups[:, None] == groups, 0.5, 0.05), 1)
+    graph, age = (edges | edges.T).astype(float), rng.normal(size=90)
+    return {
+        "fit": cavity.denoise(x, covariates=age),
+        "no components": cavity.denoise(rng.normal(size=(40, 20)), rank=0),
+        "forced": cavity.denoise(x, rank=5),
+        "symmetric": cavity.denoise(graph),
+        "mostly missing": cavity.denoise(x.where(rng.random(x.shape) < 0.2), rank=2),
+        "regression": cavity.regress(x, x["g0"] + age, covariates=age),
+        "classes": cavity.regress(x, groups, "multinomial", covariates=age),
+        "communities": cavity.communities(graph),
+        "one group": cavity.communities(1 - np.eye(12)),
+        "dense group": dataclasses.replace(cavity.dense_group(graph), names=strings(range(90))),
+    }
+
+
+def test_every_kind_of_result_has_the_shapes_that_it_declares(results, tmp_path):
+    for result in results.values():
+        result.save(tmp_path / "result")
+        assert repr(load(tmp_path / "result")) == repr(result)
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "index"),
+    [
+        ("fit", "scores_sd", np.s_[1:]),
+        ("fit", "loadings", np.s_[:, 1:]),
+        ("fit", "feature_names", np.s_[1:]),
+        ("fit", "error", np.s_[:, None]),
+        ("regression", "coef_sd", np.s_[1:]),
+        ("classes", "mean", np.s_[1:]),
+        ("communities", "probabilities", np.s_[1:]),
+        ("communities", "affinity", np.s_[0]),
+        ("dense group", "names", np.s_[1:]),
+    ],
+)
+def test_arrays_that_do_not_fit_each_other_are_damage(name, field, index, results, tmp_path):
+    changed = getattr(results[name], field)[index]
+    dataclasses.replace(results[name], **{field: changed}).save(tmp_path / "result")
+    with pytest.raises(ValueError, match=f"damaged.*{field} has shape"):
+        load(tmp_path / "result")

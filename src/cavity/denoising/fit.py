@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, get_args
 
 import numpy as np
 
@@ -57,6 +57,20 @@ class Fit(Projection):
     feature_names: Array | None
     alleles: Array | None
     calibration: Calibration
+
+    SHAPES: ClassVar[dict[str, str]] = {
+        **dict.fromkeys(("scores", "scores_sd", "field_scores", "field_sd", "pca_scores"), "n k"),
+        **dict.fromkeys(("noise", "observed", "sample_names", "families"), "n"),
+        **dict.fromkeys(("mean", "scale", "feature_names"), "p"),
+        **dict.fromkeys(("error", "pca_error", "detected"), "k"),
+        "loadings": "p k",
+        "alleles": "p 2",
+        "calibration.row_hashes": "n",
+        "calibration.centres": "p",
+        "calibration.offsets": "p known",
+        "calibration.shift": "known k",
+        "calibration.onto": "m k",
+    }
 
     @staticmethod
     def from_format_1(saved: dict[str, Any]) -> dict[str, Any]:

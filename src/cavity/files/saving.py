@@ -12,6 +12,7 @@ import os
 import zipfile
 from collections.abc import Mapping
 from enum import Enum
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -46,7 +47,8 @@ def savable(cls: Class, name: str | None = None) -> Class:
 
     `name`, by default that of the class, and the names of its fields are part of the format, so a
     change to them raises `FORMAT`. A static method `from_format_N` brings the fields of format N to
-    the next.
+    the next. A class attribute `SHAPES`, such as `{"scores": "n k", "error": "k"}`, names the axes
+    of its arrays, and loading checks that axes of one name have one length.
     """
     known = _CLASSES.setdefault(name or cls.__name__, cls)
     if known.__module__ != cls.__module__:
@@ -69,7 +71,37 @@ def saved_file(path: str | os.PathLike[str]) -> Path:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a result that its `save` method wrote. Nothing in the file is run."""
+    """Read a result that its `save` method wrote. Nothing in the file is run.
+
+    Parameters
+    ----------
+    path
+        The file, or the output folder of a command. Files of earlier releases are read too.
+
+    Returns
+    -------
+    Fit, Regression, Communities or DenseGroup
+        The result as it was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, as when its arrays do not fit each other, or is of a later format.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from pathlib import Path
+    >>> import numpy as np
+    >>> import cavity
+    >>> rng = np.random.default_rng(0)
+    >>> x = np.outer(rng.choice([-1, 1], 80), rng.normal(size=40)) + rng.normal(size=(80, 40))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     cavity.denoise(x).save(Path(folder, "fit.cavity"))
+    ...     fit = cavity.load(Path(folder, "fit.cavity"))
+    >>> fit.scores.shape
+    (80, 1)
+    """
     path = saved_file(path)
     with within(path):
         with expecting(_WHAT):
@@ -127,6 +159,23 @@ def _encode_array(array: Any, archive: zipfile.ZipFile) -> object:
     return {"array": f"{number}.npy"}
 
 
+def _check_shapes(result: object) -> None:
+    """In `SHAPES`, an axis is a name or a length, and a last `...` allows more axes."""
+    lengths: dict[str, tuple[int, str]] = {}
+    for field, pattern in getattr(result, "SHAPES", {}).items():
+        if (value := attrgetter(field)(result)) is None:
+            continue
+        shape, axes = np.shape(value), pattern.removesuffix("...").split()
+        found, wanted = f"{field} has shape {shape}", f"should be {' × '.join(axes)}"
+        if len(shape) < len(axes) or (len(shape) > len(axes) and not pattern.endswith("...")):
+            raise ValueError(f"{found}, but {wanted}")
+        for axis, length in zip(axes, shape, strict=False):
+            first = (int(axis), wanted) if axis.isdecimal() else (length, found)
+            expected, reason = lengths.setdefault(axis, first)
+            if length != expected:
+                raise ValueError(f"{found}, but {reason}")
+
+
 def _decode(node: Any, archive: zipfile.ZipFile, version: int) -> Any:
     match node:
         case list():
@@ -136,7 +185,8 @@ def _decode(node: Any, archive: zipfile.ZipFile, version: int) -> Any:
             values = {key: _decode(item, archive, version) for key, item in fields.items()}
             for earlier in range(max(version, 1), FORMAT):
                 values = getattr(cls, f"from_format_{earlier}", dict)(values)
-            return cls(**values)
+            _check_shapes(result := cls(**values))
+            return result
         case {"enum": name, "value": value}:
             return _CLASSES[name](value)
         case {"array": name}:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from os import PathLike
+from typing import ClassVar
 
 import numpy as np
 
@@ -40,6 +41,13 @@ class Communities:
     names: Array | None
     is_block_model: bool = True
     """False if the edges refute the model, by their triangles or by groups within the groups."""
+
+    SHAPES: ClassVar[dict[str, str]] = {
+        **dict.fromkeys(("labels", "detached", "degrees", "names"), "n"),
+        "probabilities": "n k",
+        "affinity": "k k",
+        "embedding": "n d",
+    }
 
     @property
     def groups(self) -> int:
@@ -92,6 +100,8 @@ class DenseGroup:
     """A bound on the log probability that a graph without a group holds a set this striking."""
     notes: tuple[str, ...]
     names: Array | None
+
+    SHAPES: ClassVar[dict[str, str]] = {"probabilities": "n", "names": "n", "members": "size"}
 
     @property
     def size(self) -> int:

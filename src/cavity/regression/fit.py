@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -58,6 +58,14 @@ class Regression:
     feature_names: Array | None = None
     alleles: Array | None = None
     covariate_names: tuple[str, ...] = ()
+
+    SHAPES: ClassVar[dict[str, str]] = {
+        **dict.fromkeys(("coef", "coef_sd", "inclusion"), "p ..."),
+        **dict.fromkeys(("mean", "feature_names"), "p"),
+        "alleles": "p 2",
+        "covariate_coef": "c ...",
+        "covariate_names": "c",
+    }
 
     @property
     def test_r2(self) -> float:
