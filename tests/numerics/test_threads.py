@@ -11,7 +11,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from cavity.numerics.compiled import kernel
-from cavity.numerics.threads import parallel_fold, parallel_map, serial_blas
+from cavity.numerics.threads import parallel_fold, parallel_map, serial_blas, thread_count
 
 
 @pytest.fixture(autouse=True)
@@ -90,3 +90,10 @@ def test_kernels_run_with_nowhere_to_cache(monkeypatch):
     with pytest.raises(RuntimeError, match="no locator"):
         numba.njit(cache=True)(double)
     assert kernel(double)(4) == 8
+
+
+def test_the_thread_count_is_that_of_joblib_unless_it_is_set(monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    assert thread_count() == 3
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    assert thread_count() == 1

@@ -22,7 +22,10 @@ def thread_count() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
     if asked.isdecimal() and int(asked) > 0:
         return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # It knows the CPU quotas of containers too. Its import takes some 30 ms.
+    from joblib import cpu_count
+
+    return int(cpu_count())
 
 
 @contextmanager
