@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cavity.denoising.table import Table
+from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
-from cavity.operators.indexing import slices
 
 _FEW = 3
 # Short rows agree by chance. Past the most rows, a pair is far too faint to reach the spectrum.
@@ -63,7 +63,7 @@ def _calls(table: Table, rows: Array, columns: Array) -> Array:
     """Genotypes as -1, 0, 1 or NaN, whatever their units. A column with no middle level is NaN."""
     calls = np.empty((len(rows), len(columns)), np.float32)
     # By columns, since that is how genotypes lie in a file.
-    for at in slices(slice(0, len(columns)), max(2**20 // len(rows), 128)):
+    for at in spans(len(columns), max(2**20 // len(rows), 128)):
         block = calls[:, at]
         block[:] = table.data.entries(rows, columns[at])
         low, high = np.fmin.reduce(block, axis=0), np.fmax.reduce(block, axis=0)

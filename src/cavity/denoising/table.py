@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from cavity.denoising.bulk import Bulk
+from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
-from cavity.operators.indexing import positions, slices
+from cavity.operators.indexing import positions
 from cavity.operators.protocol import DataMatrix, LowRank, Summary
 
 Pair = tuple[Array, Array]
@@ -125,7 +126,7 @@ class Table:
         """The squared distance from each column's mean to the nearer end of its sampled range."""
         rows, found = np.flatnonzero(self.active[0]), []
         rows = rows[np.unique(np.linspace(0, len(rows) - 1, _FREQUENCY_ROWS).astype(int))]
-        for at in slices(slice(0, self.data.shape[1]), 2**16):
+        for at in spans(self.data.shape[1], 2**16):
             block = self.data.entries(rows, positions(at))
             found.append(np.minimum(np.fmin.reduce(block) ** 2, np.fmax.reduce(block) ** 2))
         return np.concatenate(found)

@@ -12,6 +12,7 @@ from cavity.files.messages import counted, listed
 from cavity.files.missing_codes import blanked, numeric_codes, resolve_codes
 from cavity.files.options import Options
 from cavity.files.stored import OnDisk
+from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
 from cavity.operators.convert import as_matrix
 
@@ -72,9 +73,9 @@ def refuse_empty(values: Array, rows: Axis, columns: Axis) -> None:
     """Name the rows or columns of a table that have no value, which is often a slip."""
     empty_rows, empty_columns = np.empty(len(values), bool), np.ones(values.shape[1], bool)
     step = max(1, _CELLS_AT_ONCE // max(1, values.shape[1]))
-    for start in range(0, len(values), step):
-        missing = np.isnan(values[start : start + step])
-        empty_rows[start : start + step] = missing.all(axis=1)
+    for span in spans(len(values), step):
+        missing = np.isnan(values[span])
+        empty_rows[span] = missing.all(axis=1)
         empty_columns &= missing.all(axis=0)
     for noun, empty, axis in (("column", empty_columns, columns), ("row", empty_rows, rows)):
         if len(where := np.flatnonzero(empty)):

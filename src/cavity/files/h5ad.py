@@ -8,8 +8,8 @@ from cavity.files.assembly import Axis, assemble, labelled
 from cavity.files.dataset import Dataset
 from cavity.files.extras import require
 from cavity.files.frames import frame_axis
-from cavity.files.hierarchies import compressed_lines, dense_lines
-from cavity.files.messages import expecting, listed, quoted
+from cavity.files.hierarchies import compressed_lines, dense_lines, open_root
+from cavity.files.messages import expecting, listed, quoted, within
 from cavity.files.options import Options
 from cavity.files.sizes import check_bytes
 from cavity.files.stored import OnDisk
@@ -39,9 +39,8 @@ def _parts(adata: Any, layer: str | None) -> tuple[Any, Axis, Axis]:
 
 def from_anndata(adata: Any, layer: str | None = None) -> Dataset:
     if adata.isbacked and not adata.is_view and layer is None:
-        from cavity.files.reading import read
-
-        stored = read(adata.filename, missing="none").matrix
+        with within(path := Path(adata.filename)), open_root(path) as root:
+            stored = read_anndata(path, root, Options(missing=["none"])).matrix
         return labelled(stored, frame_axis(adata.obs), frame_axis(adata.var))
     return labelled(*_parts(adata, layer))
 

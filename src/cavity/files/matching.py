@@ -8,6 +8,7 @@ import numpy as np
 from cavity.files.annotations import match_names, positions_by_name
 from cavity.files.dataset import Dataset, spellings
 from cavity.files.messages import counted, listed
+from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
 from cavity.operators.protocol import DataMatrix
 
@@ -152,8 +153,7 @@ def _rearranged(matrix: DataMatrix, index: Array, flipped: Array) -> DataMatrix:
     n, p = matrix.shape
     sources, step = np.sort(index[flipped]), max(1, _CALLS_AT_ONCE // n)
     recoded = [
-        pack(2 - matrix.entries(np.arange(n), sources[start : start + step]))
-        for start in range(0, len(sources), step)
+        pack(2 - matrix.entries(np.arange(n), sources[span])) for span in spans(len(sources), step)
     ]
     both = stack_columns([matrix, PackedGenotypes(np.concatenate(recoded), n)])
     return take_columns(both, np.where(flipped, p + np.searchsorted(sources, index), index))

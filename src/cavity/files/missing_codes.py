@@ -17,9 +17,10 @@ import numpy as np
 from cavity.files.dataset import Dataset
 from cavity.files.sizes import check_bytes
 from cavity.files.tables.cells import Numerals
+from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
 from cavity.operators.genotypes import PackedGenotypes, pack
-from cavity.operators.indexing import positions, slices
+from cavity.operators.indexing import positions
 from cavity.operators.protocol import DataMatrix
 from cavity.operators.sparse.matrix import SparseMatrix
 
@@ -74,11 +75,13 @@ def resolve_codes(dataset: Dataset, fitted_range: tuple[float, float] | None = N
     matrix, (low, high) = dataset.matrix, fitted_range or (np.inf, -np.inf)
     sample, are_genotypes = _sample(matrix), fitted_range == (0, 2)
     if (code := outlying_code(sample)) is not None and not low <= code <= high:
-        raise _refusal(f"Some entries are {code}, far below all the others, as if it were", code)
+        raise _refusal(f"Some entries are {code}, far below all the others, like a code", code)
     code = None if dataset.kind == "counts" else _missing_call(matrix, sample, are_genotypes)
     if code is None or low <= code <= high or (decoded := _decoded(matrix, code)) is None:
         return dataset
-    found = f"The entries are 0, 1, 2 and {code}, like genotypes in which {code} is"
+    found = (
+        f"The entries are 0, 1, 2 and {code}, like genotypes in which {code} marks a missing call"
+    )
     if not are_genotypes and dataset.shape[1] < _MIN_MARKERS:
         if code != -1:
             raise _refusal(found, code)
@@ -88,7 +91,7 @@ def resolve_codes(dataset: Dataset, fitted_range: tuple[float, float] | None = N
         )
     genotypes, share = decoded
     if not are_genotypes and code == -1 and share > _MAX_MISSING:
-        raise _refusal(f"{share:.0%} of the entries are -1. {found}", code)
+        raise _refusal(f"{found}, but {share:.0%} of them are -1", code)
     return replace(dataset, matrix=genotypes, kind="genotypes").noting(
         f"The entries are like genotypes, so {code} was taken as a missing call. If it is a value, "
         f"give {_option('none')}."
@@ -101,8 +104,8 @@ def _option(code: int | str) -> str:
 
 def _refusal(found: str, code: int) -> ValueError:
     return ValueError(
-        f"{found} a code for a missing value. If it is, make it NaN or give {_option(code)}. If it "
-        f"is a value, give {_option('none')}."
+        f"{found}. If {code} is missing, make it NaN or give {_option(code)}. If it is a value, "
+        f"give {_option('none')}."
     )
 
 
@@ -152,7 +155,7 @@ def _decoded(matrix: DataMatrix, code: int) -> tuple[DataMatrix, float] | None:
     # A matrix in parts is read in their order. Four rows share a byte.
     axis = getattr(matrix, "axis", 1)
     step = 4 * max(1, _CALLS_AT_ONCE // 4 // matrix.shape[1 - axis])
-    for part in map(positions, slices(slice(0, matrix.shape[axis]), step)):
+    for part in map(positions, spans(matrix.shape[axis], step)):
         block = matrix.entries(np.arange(n), part) if axis else matrix.entries(part, np.arange(p))
         if not _are_calls(block, code):
             return None

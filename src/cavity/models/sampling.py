@@ -9,7 +9,7 @@ import numpy as np
 
 from cavity.numerics import checks
 from cavity.numerics.laws import classic, is_law
-from cavity.numerics.rows import spans
+from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
 from cavity.operators.matrix_free import RectangularGaussian, SymmetricGaussian
 from cavity.operators.protocol import Operator

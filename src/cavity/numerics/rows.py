@@ -6,6 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from cavity.numerics import checks
+from cavity.numerics.spans import CACHED_LENGTH, spans
 from cavity.numerics.threads import parallel_map, serial_blas
 from cavity.numerics.types import Array
 
@@ -13,15 +14,9 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _ROUNDING = 1e-12
-# A temporary of this length stays in the cache. One of 10⁷ entries costs fresh pages each time.
-_SPAN = 2**16
 _ROWS_A_TASK = 4
 # Between these norms, no sum of squares overflows or loses digits.
 _MIN_NORM, _MAX_NORM = 1e-100, 1e100
-
-
-def spans(length: int, size: int = _SPAN) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, length, size)]
 
 
 class Rows:
@@ -118,7 +113,7 @@ class Rows:
         return self._last_weights.copy(), rest
 
     def _map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        if self.length <= 2 * _SPAN:
+        if self.length <= 2 * CACHED_LENGTH:
             return [function(item) for item in items]
         with serial_blas():
             return parallel_map(function, items)

@@ -10,10 +10,11 @@ import numpy as np
 
 from cavity.numerics.compiled import lean_kernel
 from cavity.numerics.simd import VECTOR_BYTES, Buffer, Emitter, Value, vector_code
+from cavity.numerics.spans import spans
 from cavity.numerics.threads import parallel_map
 from cavity.numerics.types import Array
 from cavity.operators.dense.products import Products
-from cavity.operators.indexing import positions, size, slices
+from cavity.operators.indexing import positions, size
 from cavity.operators.kernels.codes import decode
 from cavity.operators.kernels.products import aligned
 from cavity.operators.out_of_core import mapped
@@ -152,7 +153,7 @@ class Packed(Source):
             _pick(whole, lines[own], samples, packed[own])
             self._release(lines[own])
 
-        parallel_map(pick, slices(slice(0, len(lines)), 2**26 // max(self.shape[0], 1) + 1))
+        parallel_map(pick, spans(len(lines), 2**26 // max(self.shape[0], 1) + 1))
         return Packed(packed, size(rows), None, values)
 
     def presence(self) -> "Packed":

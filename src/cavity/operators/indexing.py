@@ -1,4 +1,4 @@
-"""Stretches and positions along an axis."""
+"""Slices and positions along an axis."""
 
 import numpy as np
 
@@ -41,8 +41,3 @@ def compose(outer: Index, inner: Index) -> Index:
     if isinstance(inner, slice):
         return slice(outer.start + inner.start, outer.start + inner.stop)
     return inner + int(outer.start)
-
-
-def slices(whole: slice, step: int) -> list[slice]:
-    """`whole` cut into pieces of at most `step`."""
-    return [slice(at, min(at + step, whole.stop)) for at in range(whole.start, whole.stop, step)]

@@ -12,7 +12,8 @@ from collections.abc import Callable
 import numpy as np
 
 from cavity.numerics import checks
-from cavity.numerics.rows import Rows, spans
+from cavity.numerics.rows import Rows
+from cavity.numerics.spans import spans
 from cavity.numerics.threads import parallel_map
 from cavity.numerics.types import Array, Seed
 from cavity.operators.protocol import Operator

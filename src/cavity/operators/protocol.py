@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from cavity.operators.filters import Filter
 
 Index: TypeAlias = slice | Array
-"""A stretch of an axis, or integer positions on it."""
+"""A slice of an axis, or integer positions on it."""
 
 EVERY = slice(None)
 
@@ -146,7 +146,7 @@ class DataMatrix(Operator):
         return self.select(rows=indices)
 
     def columns(self, start: int, stop: int) -> "DataMatrix":
-        """The view of a stretch of columns."""
+        """The view of a span of columns."""
         return self.select(columns=slice(start, stop))
 
     @abstractmethod

@@ -6,13 +6,14 @@ from typing import Any, Self
 import numpy as np
 
 from cavity.numerics.memory import budget
+from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
 from cavity.operators.dense import compaction, scans
 from cavity.operators.dense.adjusted import Adjusted
 from cavity.operators.dense.products import Products, writable
 from cavity.operators.filters import Filter
 from cavity.operators.hashes import column_keys
-from cavity.operators.indexing import checked, size, slices
+from cavity.operators.indexing import checked, size
 from cavity.operators.protocol import (
     EVERY,
     DataMatrix,
@@ -132,7 +133,7 @@ class SourceMatrix(Sided, DataMatrix):
         return self.view.read(*at).astype(float)
 
     def diagonal(self) -> Array:
-        parts = slices(slice(0, min(self.shape)), 128)
+        parts = spans(min(self.shape), 128)
         return np.concatenate([[], *(self.view.read(at, at).diagonal().copy() for at in parts)])
 
     def squares(

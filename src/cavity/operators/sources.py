@@ -73,7 +73,7 @@ class Source(ABC):
     def operand(
         self, rows: slice, columns: slice, centres: Array | None, missing: float = 0.0
     ) -> Operand:
-        """A tile less its columns' `centres`, for a loop that takes a gap for `missing`."""
+        """A tile less its columns' `centres`, for a loop that reads NaN as `missing`."""
         panel = self.panel(rows, columns, _OPERANDS)
         return panel, self.oriented((None, centres)), 64 // panel[0].itemsize
 

@@ -7,8 +7,9 @@ from contextlib import closing
 from typing import Any, TypeAlias
 
 from cavity.numerics.memory import budget
+from cavity.numerics.spans import spans
 from cavity.numerics.threads import thread_count
-from cavity.operators.indexing import positions, size, slices
+from cavity.operators.indexing import positions, size
 from cavity.operators.local import local_matrix
 from cavity.operators.out_of_core.partitioned import Arguments, Partitioned, Parts
 from cavity.operators.protocol import DataMatrix, Operator
@@ -161,7 +162,7 @@ def stream(
             f"needs at least {_WORKING_BLOCKS * line_bytes:,.0f}."
         )
     step = _block_lines(line_bytes, allowed, chunk)
-    cuts = slices(slice(0, shape[axis]), step) or [slice(0, 0)]
+    cuts = spans(shape[axis], step) or [slice(0, 0)]
     # Under a tight limit, what the default budget leaves is too little for the rest of a job.
     lacking = 0 if memory else max(_JOB_BYTES + _LINE_BYTES * sum(shape) - allowed, 0)
     room = max(allowed - lacking - _WORKING_BLOCKS * step * line_bytes, 0)

@@ -92,8 +92,12 @@ def _tally(rows: bool, emit: Emitter, fields: list[Any], tally: list[Buffer], tu
                 x = builder.fadd(
                     x, emit.splat(builder.select(counted, element(0), element(np.nan)), lanes)
                 )
-                gap = emit.unless_nan(x, builder.fsub(x, shift))
-                terms = emit.unless_nan(x, kind(1.0)), gap, emit.multiply(gap, gap)
+                deviation = emit.unless_nan(x, builder.fsub(x, shift))
+                terms = (
+                    emit.unless_nan(x, kind(1.0)),
+                    deviation,
+                    emit.multiply(deviation, deviation),
+                )
                 for sums in (along, across):
                     for address, term in zip(sums, terms, strict=False):
                         emit.add_to(address, term)
@@ -148,11 +152,11 @@ def tally_compressed(run: Any, lines_are_rows: bool, fields: Any) -> None:
                 row, column = (i - first, j) if lines_are_rows else (j, i - first)
                 if counts[column] == 0:
                     shifts[column] = x
-                gap = x - shifts[column]
+                deviation = x - shifts[column]
                 row_counts[row] += 1
                 counts[column] += 1
-                sums[column] += gap
-                squares[column] += gap * gap
+                sums[column] += deviation
+                squares[column] += deviation * deviation
                 low, high, broken = min(low, x), max(high, x), broken + (np.floor(x) < x)
     extent[0], extent[1], extent[2] = low, high, broken
 
@@ -173,10 +177,10 @@ def joined(parts: Sequence[Summary], axis: int) -> Summary:
     for part in parts[1:]:
         counts = counts + part.column_counts
         share = part.column_counts / np.maximum(counts, 1)
-        gap = part.means - means
-        means = means + share * gap
+        deviation = part.means - means
+        means = means + share * deviation
         with np.errstate(over="ignore", invalid="ignore"):
             variances = (1 - share) * variances + share * part.variances
-            variances += (share * gap) * ((1 - share) * gap)
+            variances += (share * deviation) * ((1 - share) * deviation)
     rows = np.concatenate([part.row_counts for part in parts])
     return Summary(rows, counts, means, variances, low, high, whole)

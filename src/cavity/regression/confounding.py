@@ -7,8 +7,8 @@ from scipy import sparse
 
 from cavity.algorithms.glm.beliefs import PriorEvidence
 from cavity.numerics.factors import row_squares
+from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
-from cavity.operators.indexing import slices
 from cavity.operators.protocol import Operator
 
 _NOTICEABLE = 0.1
@@ -68,7 +68,7 @@ def confounded(ranked: Array, units: Array, limit: float) -> Array:
 
 def _correlations(ranked: Array, units: Array) -> Iterator[tuple[slice, Array]]:
     """Absolute correlations between each block of `ranked` and every other column."""
-    for part in slices(slice(0, len(ranked)), max(2**22 // units.shape[1], 16)):
+    for part in spans(len(ranked), max(2**22 // units.shape[1], 16)):
         close = np.abs(units[:, ranked[part]].T @ units)
         close[np.arange(len(close)), ranked[part]] = 0
         yield part, close

@@ -5,9 +5,9 @@ from functools import cached_property, reduce
 
 import numpy as np
 
+from cavity.numerics.spans import spans
 from cavity.numerics.threads import parallel_map, serial_blas
 from cavity.numerics.types import Array
-from cavity.operators.indexing import slices
 from cavity.operators.protocol import EVERY, DataMatrix, LowRank, Operator
 from cavity.operators.views import PlusLowRank
 
@@ -62,7 +62,7 @@ class Design:
     def cross_products(self, y: Array) -> tuple[Array, Array]:
         """XᵀX and Xᵀy, from one pass and without a copy of X."""
         n, p = self.shape
-        blocks = slices(slice(0, n), max(_BLOCK_ENTRIES // p, 2 * p))
+        blocks = spans(n, max(_BLOCK_ENTRIES // p, 2 * p))
 
         def share(part: list[slice]) -> tuple[Array, Array]:
             gram, xty = np.zeros((p, p)), np.zeros((p, y.shape[1]))
@@ -80,7 +80,7 @@ class Design:
 
     def largest_entries(self) -> Array:
         """Of each column, in size."""
-        blocks = slices(slice(0, self.shape[0]), _BLOCK_ENTRIES // self.shape[1] + 1)
+        blocks = spans(self.shape[0], _BLOCK_ENTRIES // self.shape[1] + 1)
         return np.asarray(
             reduce(np.maximum, (np.abs(self.stored(rows)).max(axis=0) for rows in blocks))
         )

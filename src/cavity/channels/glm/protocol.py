@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from cavity.numerics.quadrature import normal_rule
-from cavity.numerics.rows import spans
+from cavity.numerics.spans import spans
 from cavity.numerics.threads import parallel_map
 from cavity.numerics.types import Array
 

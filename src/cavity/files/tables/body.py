@@ -31,7 +31,7 @@ class Body:
     numbers: Array
     texts: dict[int, Array]
     """The `encoded` cells of each column of text."""
-    gaps: dict[int, int]
+    empty_rows: dict[int, int]
     """The lines among the data whose cells are all empty, each with the rows that precede it."""
 
 
@@ -44,7 +44,7 @@ def read_body(
 ) -> Body:
     """Read the columns in `text` as text, skip those in `unused`, and the others as numbers.
 
-    `vet` can mend, drop or refuse rows. It sees all that may be comments or have a gap.
+    `vet` can mend, drop or refuse rows. It sees all that may be comments or have an empty cell.
     """
     parser = _Parser(layout, text, unused, vet)
     numbers = np.empty((0, len(parser.numeric)))
@@ -60,8 +60,8 @@ def read_body(
         for at in text:
             parts[at].append(block.texts[at])
     texts = {at: np.concatenate(parts.pop(at)) for at in text}
-    gaps = {line: before for line, before in parser.empty_lines if before < len(numbers)}
-    return Body(parser.numeric, numbers, texts, gaps)
+    empty_rows = {line: before for line, before in parser.empty_lines if before < len(numbers)}
+    return Body(parser.numeric, numbers, texts, empty_rows)
 
 
 def _text_blocks(sheet: Delimited, first_line: int) -> Iterator[str]:

@@ -58,13 +58,13 @@ def read_wide(sheet: Sheet, layout: TableLayout, options: Options) -> Dataset:
         )
     _refuse_shifted_header(layout, names, numeric)
     texts = {at: column.text() for at, column in coded.items()}
-    if body.gaps and names is None:
+    if body.empty_rows and names is None:
         # Rows without names are known by their places, so none may be skipped.
-        places = list(body.gaps.values())
+        places = list(body.empty_rows.values())
         values = np.insert(values, places, np.nan, axis=0)
         texts = {at: np.insert(text, places, "") for at, text in texts.items()}
-    elif body.gaps:
-        notes.append(f"Empty rows were skipped, on these lines: {listed(list(body.gaps))}.")
+    elif body.empty_rows:
+        notes.append(f"Empty rows were skipped, on these lines: {listed(list(body.empty_rows))}.")
     if layout.numerals.decimal == ",":
         texts |= {at: strings(map(layout.numerals.with_point, texts[at].tolist())) for at in apart}
     annotations = {layout.heading(at) or str(at + 1): text for at, text in texts.items()}

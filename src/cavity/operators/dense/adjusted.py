@@ -156,9 +156,9 @@ class Adjusted(Derived):
 
         def run(task: Task) -> tuple[int, Array]:
             across = np.zeros(self.shape[1 - task.axis])
-            for stretch in task.tiles(operands=True):
-                sums = (across, totals[1][stretch]) if task.axis else (totals[0][stretch], across)
-                self._run(*task.ranges(stretch), none, own + self.oriented(sums))
+            for span in task.tiles(operands=True):
+                sums = (across, totals[1][span]) if task.axis else (totals[0][span], across)
+                self._run(*task.ranges(span), none, own + self.oriented(sums))
             return 1 - task.axis, across
 
         parallel_fold(run, tasks(self.base), lambda part: totals[part[0]].__iadd__(part[1]))
@@ -170,12 +170,12 @@ class Adjusted(Derived):
         own, none = (weights / largest).astype(self.dtype), np.empty((0, 0), self.dtype)
 
         def run(task: Task) -> Array:
-            sums, start = np.zeros(len(own)), task.stretch.start
+            sums, start = np.zeros(len(own)), task.span.start
             for lines in task.tiles(operands=True):
                 # The square on the diagonal holds its own mirror image.
                 for places, mirrored in (
                     (slice(0, start), sums),
-                    (task.stretch, np.zeros(size(task.stretch))),
+                    (task.span, np.zeros(size(task.span))),
                 ):
                     self._run(
                         *self.oriented((lines, places)), none, (own, own, sums[lines], mirrored)

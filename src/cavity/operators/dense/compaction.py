@@ -32,7 +32,7 @@ def in_place(view: Adjusted, triangular: bool, copy: bool) -> Products | None:
     # An offset multiplies the block's rounding error.
     if np.abs(offsets * columns).max() * np.abs(rows).mean() > 100 * view.typical:
         return None
-    gaps = None
+    at_missing = None
     # A fit does not apply to missing entries, so there it is added back.
     if view.fit is not None and not isinstance(view.base, Dense):
         rare = rarer_entries(view.base.presence(), view.nbytes / 24) if copy else None
@@ -41,11 +41,11 @@ def in_place(view: Adjusted, triangular: bool, copy: bool) -> Products | None:
         holes = rare[0].holding(rare[0].values, np.nan)
         nothing = np.zeros(len(rows)), np.zeros(len(columns))
         fitted = StoredEntries(Adjusted(holes, None, nothing, view.fit.scaled(-1.0, 1.0)))
-        gaps = SparseProducts(fitted.as_source(np.float32))
+        at_missing = SparseProducts(fitted.as_source(np.float32))
     term = LowRank(rows[:, None], (offsets * columns)[:, None])
     term = term.plus(view.fit and view.fit.scaled(-1.0, 1.0))
     triangular = triangular and source is view.base
-    return Products(source, INTEGERS, None, (rows, step * columns), triangular, term, gaps)
+    return Products(source, INTEGERS, None, (rows, step * columns), triangular, term, at_missing)
 
 
 def byte_steps(matrix: DataMatrix, triangular: bool) -> tuple[Array, Array] | None:
@@ -99,7 +99,7 @@ class _Triangle(Source):
 def _blank(like: Source, triangular: bool) -> tuple[Source, dict[int, Array]]:
     """Room for a copy in bytes, and each task's band of it, by its first line."""
     lines, width = like.oriented(like.shape)
-    cuts = [task.stretch for task in tasks(like, like.major)]
+    cuts = [task.span for task in tasks(like, like.major)]
     widths = np.array([cut.stop if triangular else width for cut in cuts])
     # An odd number of cache lines keeps long lines out of each other's cache sets.
     widths = np.where(widths < 1024, widths, (widths + 127) // 128 * 128 + 64)
@@ -123,10 +123,10 @@ def rounded(
     (copy, bands), nudges = _blank(view, triangular), dither(view.shape, seed)
 
     def run(task: Task) -> list[tuple[Array, Array]] | None:
-        outliers, first = [], task.stretch.start
-        room = int(2 * MAX_OUTLIERS * size(task.stretch) * width) + width
+        outliers, first = [], task.span.start
+        room = int(2 * MAX_OUTLIERS * size(task.span) * width) + width
         over, values = np.empty(room, dtype=np.int64), np.empty(room)
-        reach = task.stretch.stop if triangular else width
+        reach = task.span.stop if triangular else width
         for own in task.tiles(least=4, itemsize=2 * view.dtype.itemsize):
             panel = view.base.panel(*view.oriented((own, slice(0, reach))))
             own_terms = terms[0][own], terms[1][own], terms[2], terms[3], nudges[own.start :]

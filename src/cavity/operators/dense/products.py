@@ -93,15 +93,15 @@ class Products(Sweeping):
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", self.source.shape)
 
-    def columns(self, stretch: slice) -> "Products":
+    def columns(self, span: slice) -> "Products":
         rows = slice(0, self.shape[0])
         return replace(
             self,
-            source=self.source.select(rows, stretch),
-            centres=None if self.centres is None else self.centres[stretch],
-            factors=(self.factors[0], self.factors[1][stretch]),
-            low_rank=self.low_rank and self.low_rank.select(rows, stretch),
-            outliers=self.outliers and self.outliers.columns(stretch),
+            source=self.source.select(rows, span),
+            centres=None if self.centres is None else self.centres[span],
+            factors=(self.factors[0], self.factors[1][span]),
+            low_rank=self.low_rank and self.low_rank.select(rows, span),
+            outliers=self.outliers and self.outliers.columns(span),
         )
 
     def _axis(self) -> int:

@@ -4,11 +4,12 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+from cavity.numerics.spans import spans
 from cavity.numerics.threads import parallel_fold, parallel_map
 from cavity.numerics.types import Array
 from cavity.operators.dense.walking import Task, pass_axis, tasks
 from cavity.operators.hashes import hash_panel
-from cavity.operators.indexing import size, slices
+from cavity.operators.indexing import size
 from cavity.operators.kernels.entries import mirrors
 from cavity.operators.protocol import Summary
 from cavity.operators.sources import Source
@@ -21,8 +22,8 @@ def _within(inner: slice, outer: slice) -> slice:
 
 
 def _refuse_infinity(task: Task) -> None:
-    for stretch in slices(task.stretch, 16):
-        rows, columns = task.ranges(stretch)
+    for span in spans(task.span, 16):
+        rows, columns = task.ranges(span)
         with np.errstate(over="ignore"):
             tile = task.source.read(rows, columns).astype(float)
         for row, column in np.argwhere(np.isinf(tile)):
@@ -31,7 +32,7 @@ def _refuse_infinity(task: Task) -> None:
 
 def summarize(source: Source) -> Summary:
     def run(task: Task) -> Tally:
-        own_rows, own_columns = task.ranges(task.stretch)
+        own_rows, own_columns = task.ranges(task.span)
         tally = Tally(size(own_rows), size(own_columns))
         for rows, columns, panel in task.panels():
             fields = tally.fields(_within(rows, own_rows), _within(columns, own_columns))
@@ -49,7 +50,7 @@ def summarize(source: Source) -> Summary:
 
 def row_hashes(source: Source, keys: Array) -> Array:
     def run(task: Task) -> tuple[slice, Array]:
-        own = task.ranges(task.stretch)[0]
+        own = task.ranges(task.span)[0]
         hashes = np.zeros(size(own), dtype=np.uint64)
         for rows, columns, panel in task.panels():
             hash_panel(panel, not source.major, keys[columns], hashes[_within(rows, own)])
@@ -61,7 +62,7 @@ def row_hashes(source: Source, keys: Array) -> Array:
 
 
 def symmetry_tolerances(sample: Array, dtype: np.dtype[np.floating]) -> tuple[float, float]:
-    """The gaps that rounding explains: a share of the entry, and a share of the entries' spread."""
+    """The differences that rounding explains, as shares of the entry and of the entries' spread."""
     sample = sample[np.isfinite(sample)].astype(float)
     spread = np.median(np.abs(sample - np.median(sample))) if sample.size else 0.0
     return 8 * float(np.finfo(dtype).eps), 1e-5 * float(spread)
@@ -71,7 +72,7 @@ def is_symmetric(source: Source) -> bool:
     if source.shape[0] != source.shape[1]:
         return False
     tolerances = symmetry_tolerances(source.read(*source.sample()), source.dtype)
-    pairs = list(combinations_with_replacement(slices(slice(0, source.shape[0]), 1024), 2))
+    pairs = list(combinations_with_replacement(spans(source.shape[0], 1024), 2))
     agree = True
 
     def compare(pair: tuple[slice, slice]) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cavity.operators.indexing import slices
+from cavity.numerics.spans import spans
 from cavity.operators.sources import Panel, Source
 
 # A task is worth waking a thread for, and short enough to let Ctrl-C through.
@@ -27,32 +27,32 @@ def pass_axis(source: Source) -> int:
 
 
 class Task(NamedTuple):
-    """A stretch of one axis of a source, with all of the other."""
+    """A span of one axis of a source, with all of the other."""
 
     source: Source
     axis: int
-    stretch: slice
+    span: slice
 
-    def ranges(self, stretch: slice) -> tuple[slice, slice]:
+    def ranges(self, span: slice) -> tuple[slice, slice]:
         across = slice(0, self.source.shape[1 - self.axis])
-        return (across, stretch) if self.axis else (stretch, across)
+        return (across, span) if self.axis else (span, across)
 
     def tiles(self, operands: bool = False, least: int = 16, itemsize: int = 4) -> Iterator[slice]:
-        """Stretches whose panels or `operands` fit in the cache, or the whole if they are free."""
+        """Spans whose panels or `operands` fit in the cache, or the whole if they are free."""
         of_lines = self.axis == self.source.major
         if self.source.is_direct(operands):
-            yield self.stretch
+            yield self.span
         else:
             unit = least if of_lines else 512 // itemsize
             across = max(self.source.shape[1 - self.axis], 1)
             step = max(_TILE_BYTES // (itemsize * across * unit), 1) * unit
-            yield from slices(self.stretch, step)
+            yield from spans(self.span, step)
         if of_lines:
-            self.source.release(self.stretch)
+            self.source.release(self.span)
 
     def panels(self) -> Iterator[tuple[slice, slice, Panel]]:
-        for stretch in self.tiles():
-            rows, columns = self.ranges(stretch)
+        for span in self.tiles():
+            rows, columns = self.ranges(span)
             yield rows, columns, self.source.panel(rows, columns)
 
 
@@ -66,4 +66,4 @@ def tasks(source: Source, axis: int | None = None) -> list[Task]:
     count = max(min(entries // _MIN_TASK, length // (2 * unit), 32), 1)
     count = max(1 << (count.bit_length() - 1), entries // _MAX_TASK)
     step = -(-length // (count * unit)) * unit
-    return [Task(source, axis, stretch) for stretch in slices(slice(0, length), step)]
+    return [Task(source, axis, span) for span in spans(length, step)]

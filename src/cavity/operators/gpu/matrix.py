@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from cavity.numerics.arrays import on_host
+from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
 from cavity.operators.dense import compaction
 from cavity.operators.dense.adjusted import Adjusted
@@ -14,7 +15,7 @@ from cavity.operators.gpu.products import DeviceProducts, by_tiles
 from cavity.operators.gpu.sources import DeviceSource, store_of, tiles_of
 from cavity.operators.gpu.stores import Store, Tensor, free_memory
 from cavity.operators.hashes import column_keys
-from cavity.operators.indexing import checked, slices
+from cavity.operators.indexing import checked
 from cavity.operators.out_of_core.partitioned import is_symmetric_by_probes
 from cavity.operators.protocol import DataMatrix, Operator, Summary
 from cavity.operators.source_matrix import SourceMatrix
@@ -81,7 +82,7 @@ class DeviceMatrix(SourceMatrix):
         return on_host(tiles_of(self.view)(*at).double())
 
     def diagonal(self) -> Array:
-        tiles, parts = tiles_of(self.view), slices(slice(0, min(self.shape)), 1024)
+        tiles, parts = tiles_of(self.view), spans(min(self.shape), 1024)
         return np.concatenate([[], *(on_host(tiles(at, at).diagonal().clone()) for at in parts)])
 
     def _squares(self, view: Adjusted, weights: tuple[Array, Array]) -> tuple[Array, Array]:

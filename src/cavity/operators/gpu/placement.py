@@ -67,8 +67,8 @@ def upload(source: Source, device: str) -> DataMatrix:
         kind = getattr(torch, dtype.name)
         lines = torch.empty(source.oriented(source.shape), dtype=kind, device=device)
         for task in tasks(source, source.major):
-            tile = source.lines(source.read(*task.ranges(task.stretch)))
+            tile = source.lines(source.read(*task.ranges(task.span)))
             # A single line counts as contiguous even with a negative stride, which torch refuses.
             flat = np.ascontiguousarray(tile, dtype).ravel()
-            lines[task.stretch] = torch.from_numpy(flat).view(tile.shape)
+            lines[task.span] = torch.from_numpy(flat).view(tile.shape)
     return DeviceMatrix(Store(lines, source.shape, source.major))

@@ -79,7 +79,7 @@ def multiply(
     SPAN: tl.constexpr,
     VECTORS: tl.constexpr,
 ):
-    """Program (i, s, c) sums over stretch s, of length `share`, for tile i of vectors c of out[s].
+    """Program (i, s, c) sums over span s, of length `share`, for tile i of vectors c of out[s].
 
     If TRIANGULAR, lines are read up to the diagonal, and the transposed terms go to `mirrored`.
     """

@@ -3,7 +3,7 @@
 """Triton kernels that visit every entry once: its summary, its hash, its square, its byte.
 
 `stored` is (pointer, step between rows, step between columns, rows, columns, share). Program (c, s)
-takes the c-th few columns, and walks down the s-th stretch of `share` rows.
+takes the c-th few columns, and walks down the s-th span of `share` rows.
 """
 
 import triton
@@ -55,9 +55,15 @@ def _adjusted(stored, view, rows, columns, PACKED: tl.constexpr):
 
 @triton.jit
 def tally(
-    stored, shifts, gaps, out, PACKED: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+    stored,
+    shifts,
+    missing_counts,
+    out,
+    PACKED: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ):
-    """Add each row's missing entries to `gaps`, and put six figures for each column in out[s].
+    """Add to each row's `missing_counts`, and put six figures for each column in out[s].
 
     They are its count, the sums of its distances from `shifts` and of their squares, its least and
     greatest entry, and how many of its entries are not whole.
@@ -78,7 +84,7 @@ def tally(
         squares += apart * apart
         lows, highs = tl.where(seen & (x < lows), x, lows), tl.where(seen & (x > highs), x, highs)
         missing = tl.sum((inside != seen).to(tl.int32), axis=1)
-        tl.atomic_add(gaps + rows, missing, missing > 0, sem="relaxed")
+        tl.atomic_add(missing_counts + rows, missing, missing > 0, sem="relaxed")
     own, wanted = out + (tl.program_id(1).to(tl.int64) * p + columns) * 6, columns < p
     tl.store(own, tl.sum(counts, axis=0).to(tl.float64), wanted)
     tl.store(own + 1, tl.sum(sums, axis=0), wanted)

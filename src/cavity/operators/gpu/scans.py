@@ -64,11 +64,11 @@ def summarize(source: Source) -> Summary:
 def _tally(store: Store, shifts: Tensor) -> tuple[Tally, Tensor]:
     """The tally, and each column's greatest entry."""
     (n, p), tally = store.shape, Tally(*store.shape)
-    gaps = shifts.new_zeros(n, dtype=torch.int32)
+    missing_counts = shifts.new_zeros(n, dtype=torch.int32)
     out = shifts.new_empty((_plan(store)[0][1], p, 6))
-    _launch(scan_kernels.tally, store, shifts.contiguous(), gaps, out)
+    _launch(scan_kernels.tally, store, shifts.contiguous(), missing_counts, out)
     tally.counts, tally.sums, tally.squares = on_host(out[..., :3].sum(0).T.contiguous())
-    tally.row_counts, tally.shifts = float(p) - on_host(gaps), on_host(shifts)
+    tally.row_counts, tally.shifts = float(p) - on_host(missing_counts), on_host(shifts)
     tally.extent[:] = float(out[..., 3].min()), float(out[..., 4].max()), float(out[..., 5].max())
     return tally, out[..., 4].amax(0)
 

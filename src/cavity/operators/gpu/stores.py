@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from cavity.operators.indexing import positions, size, slices
+from cavity.numerics.spans import spans
+from cavity.operators.indexing import positions, size
 from cavity.operators.protocol import Index
 
 Tensor: TypeAlias = Any
@@ -73,7 +74,7 @@ class Store:
 
     def tiles(self) -> list[tuple[slice, slice]]:
         across = slice(0, self.shape[1 - self.major])
-        parts = slices(slice(0, self.shape[self.major]), max(TILE // max(across.stop, 1), 1))
+        parts = spans(self.shape[self.major], max(TILE // max(across.stop, 1), 1))
         return [(across, part) if self.major else (part, across) for part in parts]
 
     def _take(self, lines: Index, places: Index) -> Tensor:

@@ -32,7 +32,7 @@ def aligned(shape: tuple[int, int], dtype: Any, make: Any = np.zeros) -> Array:
 
 @lean_kernel
 def pack(block: Array, factors: Array, first: int, length: int, out: Array, scales: Array) -> None:
-    """Write a stretch of factors · block to the rows of `out`, each divided by its scale."""
+    """Write a span of factors · block to the rows of `out`, each divided by its scale."""
     whole = out.itemsize == 2
     for c in range(block.shape[1]):
         largest, poison = 0.0, 0.0

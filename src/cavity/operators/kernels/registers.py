@@ -42,8 +42,8 @@ class Tile:
     def far_apart(self, turn: Value) -> list[Value]:
         """A line from each of `DEPTH` equal parts, so that memory is read in long streams."""
         emit = self.emit
-        gap = emit.builder.sdiv(emit.add(self.lines, DEPTH - 1), turn.type(DEPTH))
-        return [emit.add(turn, emit.builder.mul(gap, gap.type(i))) for i in range(DEPTH)]
+        spacing = emit.builder.sdiv(emit.add(self.lines, DEPTH - 1), turn.type(DEPTH))
+        return [emit.add(turn, emit.builder.mul(spacing, spacing.type(i))) for i in range(DEPTH)]
 
     def address(self, line: Value, position: Value) -> Value:
         emit, builder = self.emit, self.emit.builder

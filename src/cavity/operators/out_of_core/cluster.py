@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from cavity.numerics.memory import budget
+from cavity.numerics.spans import spans
 from cavity.operators import streaming
-from cavity.operators.indexing import positions, size, slices
+from cavity.operators.indexing import positions, size
 from cavity.operators.local import local_matrix
 from cavity.operators.out_of_core import remote
 from cavity.operators.out_of_core.partitioned import Arguments, Partitioned, Parts
@@ -90,7 +91,7 @@ def _cuts(client: Any, length: int, least: int = 1) -> list[slice]:
             "`dask worker ADDRESS`."
         )
     count = -(-least // workers) * workers
-    return slices(slice(0, length), max(-(-length // count), 1)) or [slice(0, 0)]
+    return spans(length, max(-(-length // count), 1)) or [slice(0, 0)]
 
 
 def distribute(

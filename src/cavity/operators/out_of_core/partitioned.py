@@ -134,7 +134,7 @@ class Partitioned(PartitionedOperator, DataMatrix):
         order = np.argsort(owners, kind="stable")
         numbers, firsts = np.unique(owners[order], return_index=True)
         places = np.split(order, firsts[1:]) if len(order) else [order]
-        own = [_as_stretch(offsets[at]) for at in places]
+        own = [_as_slice(offsets[at]) for at in places]
         arguments = ((chosen[0], at) if self.axis else (at, chosen[1]) for at in own)
         parts = self.parts.subset(numbers.tolist() or [0]).view("select", arguments)
         shape = size(chosen[0]), size(chosen[1])
@@ -152,9 +152,7 @@ class Partitioned(PartitionedOperator, DataMatrix):
 
     def diagonal(self) -> Array:
         own = [np.flatnonzero(at < min(self.shape)) for at in self.places]
-        pairs = [
-            (_as_stretch(i), _as_stretch(at[i])) for i, at in zip(own, self.places, strict=True)
-        ]
+        pairs = [(_as_slice(i), _as_slice(at[i])) for i, at in zip(own, self.places, strict=True)]
         squares = self.parts.view("select", (pair[::-1] if self.axis else pair for pair in pairs))
         diagonal = np.zeros(min(self.shape))
         results = squares.call("diagonal", self._each(lambda *_: ()))
@@ -203,7 +201,7 @@ class Partitioned(PartitionedOperator, DataMatrix):
             for at, result in zip(self.places, results, strict=True):
                 terms[:, at] = result
             return terms
-        # A part's places increase, so its columns in one stretch are neighbours too.
+        # A part's places increase, so its columns in one span are neighbours too.
         cuts = [np.unique(np.searchsorted(at, edges), return_index=True) for at in self.places]
         used = [number for number, cut in enumerate(cuts) if len(cut[0]) > 1]
         arguments = ((block[self.places[number]], cuts[number][0]) for number in used)
@@ -268,7 +266,7 @@ def _reader(block: Array) -> Callable[[slice, Index], Array]:
     return lambda rows, columns: block[rows, columns]
 
 
-def _as_stretch(index: Array) -> Index:
+def _as_slice(index: Array) -> Index:
     """A slice where the positions follow each other, since that selects without a copy."""
-    stretch = slice(int(index[0]), int(index[0]) + len(index)) if len(index) else slice(0, 0)
-    return stretch if np.array_equal(index, positions(stretch)) else index
+    span = slice(int(index[0]), int(index[0]) + len(index)) if len(index) else slice(0, 0)
+    return span if np.array_equal(index, positions(span)) else index

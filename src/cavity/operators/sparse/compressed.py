@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cavity.numerics.compiled import lean_kernel
+from cavity.numerics.spans import spans
 from cavity.numerics.threads import parallel_map
 from cavity.numerics.types import Array
-from cavity.operators.indexing import size, slices
+from cavity.operators.indexing import size
 from cavity.operators.kernels.registers import prefetch
 from cavity.operators.protocol import Index
 from cavity.operators.sources import FLOATS, Source
@@ -161,7 +162,7 @@ class Compressed(Source):
         starts = np.concatenate([[0], np.cumsum(lasts - firsts)])
         new = starts, np.empty(starts[-1], self.indices.dtype), np.empty(starts[-1], self.dtype)
         shape = self.oriented((len(firsts), size(places)))
-        runs = self._runs(slices(slice(0, len(firsts)), 8192))
+        runs = self._runs(spans(len(firsts), 8192))
         parallel_map(lambda run: _copy(run, firsts, int(places.start), new), runs)
         return Compressed(*new, shape, self.major, self.absent)
 
@@ -182,7 +183,7 @@ class Compressed(Source):
         if size(places) == width:
             return self
         firsts, lasts = np.empty((2, lines), dtype=np.int64)
-        ends, runs = (int(places.start), int(places.stop)), slices(slice(0, lines), 8192)
+        ends, runs = (int(places.start), int(places.stop)), spans(lines, 8192)
         parallel_map(lambda run: _bounds(run, *ends, firsts, lasts), self._runs(runs))
         return self._gathered(firsts, lasts, places)
 

@@ -100,11 +100,11 @@ class SparseProducts(Sweeping):
         self.factors = factors or (np.ones(self.shape[0]), np.ones(self.shape[1]))
         self.arithmetic, self.runs = arithmetic, stored.runs()
 
-    def columns(self, stretch: slice) -> "SparseProducts":
+    def columns(self, span: slice) -> "SparseProducts":
         rows = slice(0, self.shape[0])
-        factors = self.factors[0], self.factors[1][stretch]
-        low_rank = self.low_rank and self.low_rank.select(rows, stretch)
-        return SparseProducts(self.stored.select(rows, stretch), factors, low_rank, self.arithmetic)
+        factors = self.factors[0], self.factors[1][span]
+        low_rank = self.low_rank and self.low_rank.select(rows, span)
+        return SparseProducts(self.stored.select(rows, span), factors, low_rank, self.arithmetic)
 
     def _axis(self) -> int:
         return self.stored.major

@@ -44,8 +44,8 @@ def _evaluate(run: Any, terms: Any, zeros: bool, out: Array, scratch: Array) -> 
     for i in range(first, last):
         for at in range(starts[i], starts[i + 1]):
             stored, background = _entry(values[at], i, np.uint64(indices[at]), terms, scratch)
-            gap = stored if stored == stored else -background
-            out[at - starts[first]] = gap if zeros else stored + background
+            excess = stored if stored == stored else -background
+            out[at - starts[first]] = excess if zeros else stored + background
 
 
 @lean_kernel
