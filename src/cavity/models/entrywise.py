@@ -10,7 +10,7 @@ from cavity.models.rectangular import SpikedRectangular
 from cavity.models.sampling import Sample, stored_matrix
 from cavity.models.wigner import SpikedWigner
 from cavity.numerics import checks
-from cavity.numerics.rows import spans
+from cavity.numerics.spans import spans
 from cavity.numerics.types import Array, Seed
 
 _ROWS = 256

@@ -15,6 +15,13 @@ class SpikedRectangular:
     """Y = √(snr/n) u vᵀ + Z, of n rows and p columns, with independent Z_ij ~ N(0, 1).
 
     `alpha` is p / n, columns over rows: the reverse of `GLM`, where it is samples over features.
+
+    Examples
+    --------
+    >>> import cavity
+    >>> from cavity.priors import Gaussian, Rademacher
+    >>> cavity.SpikedRectangular(Rademacher(), Gaussian(), snr=3, alpha=2).sample(50).data.shape
+    (50, 100)
     """
 
     prior_u: Mixture

@@ -12,7 +12,7 @@ from scipy import special
 from cavity.channels.glm.protocol import OutputChannel, Score, in_blocks, refuse_responses
 from cavity.numerics import checks
 from cavity.numerics.quadrature import panels
-from cavity.numerics.rows import spans
+from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
 
 LogLikelihood = Callable[[Array, Array], Array]
