@@ -41,7 +41,7 @@ class Side(Generic[Detail]):
         return self.denoised.estimate
 
     def onsager_term(self) -> Array | float:
-        """The echo of the inputs that the next product with this estimate will carry."""
+        """The Onsager term: the part of the next product that is the inputs themselves."""
         pairs = zip(reversed(self.inputs), reversed(self.denoised.jacobians), strict=False)
         return sum((times(source, jacobian) for source, jacobian in pairs), start=0.0)
 

@@ -92,7 +92,7 @@ def assemble(prepared: Prepared, solution: Solution, rank: int | None) -> Fit:
     )
     local = _renumbered(axes.local, prepared.cells)
     if rank is not None:
-        passed_over = locality.passed_over(solution.spots, axes.local, rank)
+        passed_over = locality.passed_over(solution.local, axes.local, rank)
         diagnostics = replace(diagnostics, passed_over=_renumbered(passed_over, prepared.cells))
     return Fit(
         **vars(rows),
@@ -161,10 +161,10 @@ def _fitted_rows(
 
 def _axes(table: Table, solution: Solution, means: Array, rank: int | None) -> _Axes:
     k, extra = means.shape[1], solution.extra
-    every, spots = components.principal_loadings(
-        means, solution.signal, table, sorted({spot.axis for spot in solution.spots})
+    every, directions = components.principal_loadings(
+        means, solution.signal, table, sorted({each.axis for each in solution.local})
     )
-    general = every.shape[1] - len(spots)
+    general = every.shape[1] - len(directions)
     loadings = components.extended(every[:, :rank], extra.right, table.scale > 0)
     loadings *= components.fixed_signs(loadings)
     count, detected = loadings.shape[1], every[:, :rank].shape[1]
@@ -176,7 +176,7 @@ def _axes(table: Table, solution: Solution, means: Array, rank: int | None) -> _
     if detected < general:
         lengths = np.linalg.norm(means @ (solution.signal.T @ every[:, :general]), axis=0)
         mixing = components.mixing_past_the_cut(every[:, :general], lengths, detected)
-    local = tuple(map(locality.LocalDirection.as_component, spots, range(general, detected)))
+    local = tuple(map(locality.LocalDirection.as_component, directions, range(general, detected)))
     return _Axes(loadings, onto, detected, local, mixing)
 
 

@@ -1,7 +1,7 @@
 """What white noise does to the spectrum of a matrix, and what a spike beyond it implies.
 
-The matrix is d u vᵀ + Z, with unit u and v and entries of variance 1 in Z. A "value" is a squared
-singular value. A symmetric matrix obeys the same formulas with n = p, but for the edge's width.
+The terms are those of `theory.spiked.bbp`. A symmetric matrix obeys the same formulas with n = p,
+but for the edge's width.
 """
 
 from dataclasses import dataclass, replace
@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from cavity.numerics.types import Array
+from cavity.theory.spiked import bbp
 
 # The Tracy-Widom law exceeds this about 2 times in 1,000.
 _MARGIN = 2.9
@@ -60,15 +61,11 @@ class Bulk:
 
     def strengths(self, values: Array) -> Array:
         """d² for each value. Inside the bulk it is that of a spike at the edge."""
-        root = np.sqrt(self.n * self.p)
-        middle = np.maximum(values - self.n - self.p, 2 * root)
-        return np.asarray((middle + np.sqrt((middle - 2 * root) * (middle + 2 * root))) / 2)
+        return bbp.strengths_of(values, self.n, self.p)
 
     def squared_cosines(self, values: Array, axis: int) -> Array:
         """Between the singular vectors on `axis` and the true ones."""
-        d2 = self.strengths(values)
-        own = (self.n, self.p)[axis]
-        return np.asarray(((d2 - self.n * self.p / d2) / (d2 + own)).clip(0, 1))
+        return bbp.squared_cosines(self.strengths(values), self.n, self.p, axis)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from cavity.numerics.types import Array
 def principal_loadings(
     left: Array, right: Array, table: Table, local_axes: list[int]
 ) -> tuple[Array, list[LocalDirection]]:
-    """Orthonormal loadings of `left @ right.T`, strongest first, and then one for each spot."""
+    """Orthonormal loadings of `left @ right.T`, strongest first, and then the localised ones."""
     if not left.shape[1]:
         return right, []
     (u, left_shape), (v, right_shape) = _thin_qr(left), _thin_qr(right)
@@ -21,22 +21,22 @@ def principal_loadings(
     left_turn, strengths, right_turn = np.linalg.svd(left_shape @ right_shape.T)
     u, v, count = u @ left_turn, v @ right_turn.T, len(strengths)
 
-    spots, taken = [], np.zeros((count, 0))
-    for spot in local_directions((u, v), (np.ones(count), np.ones(count)), local_axes):
-        # The loading whose scores, u diag(strengths) direction, lie on the spot's samples alone.
-        direction = spot.direction if spot.axis else spot.direction / strengths.clip(1e-150)
+    localised, taken = [], np.zeros((count, 0))
+    for found in local_directions((u, v), (np.ones(count), np.ones(count)), local_axes):
+        # The loading whose scores, u diag(strengths) direction, lie on those samples alone.
+        direction = found.direction if found.axis else found.direction / strengths.clip(1e-150)
         direction = direction / np.linalg.norm(direction)
         direction = direction - taken @ (taken.T @ direction)
         if direction @ direction > 0.5:
             taken = np.column_stack([taken, direction / np.linalg.norm(direction)])
-            spots.append(spot)
-    if not spots:
+            localised.append(found)
+    if not localised:
         return v, []
-    rest = np.linalg.svd(taken)[0][:, len(spots) :]
+    rest = np.linalg.svd(taken)[0][:, len(localised) :]
     if rest.size:
         rest = rest @ np.linalg.svd(strengths[:, None] * rest, full_matrices=False)[2].T
     order = np.argsort(-np.linalg.norm(strengths[:, None] * taken, axis=0))
-    return v @ np.hstack([rest, taken[:, order]]), [spots[index] for index in order]
+    return v @ np.hstack([rest, taken[:, order]]), [localised[index] for index in order]
 
 
 def _thin_qr(tall: Array) -> tuple[Array, Array]:

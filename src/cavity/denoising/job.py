@@ -9,7 +9,7 @@ from cavity.denoising.fit import Fit
 from cavity.denoising.inference import completion, message_passing
 from cavity.denoising.notes import notes
 from cavity.denoising.preparation import prepare
-from cavity.denoising.whitening.rounds import UnstableFillError
+from cavity.denoising.whitening.rounds import UnstableImputationError
 from cavity.files.objects import as_dataset
 from cavity.numerics import checks
 from cavity.numerics.threads import serial_blas
@@ -77,7 +77,7 @@ def denoise(
         method = completion if prepared.mostly_missing else message_passing
         try:
             solution = method.solve(prepared.table, rank, rng, progress)
-        except UnstableFillError:
+        except UnstableImputationError:
             prepared = prepare(dataset, counts, covariates, rng, mostly_missing=True)
             solution = completion.solve(prepared.table, rank, rng, progress)
         fit = assemble(prepared, solution, rank)

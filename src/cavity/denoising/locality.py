@@ -1,4 +1,4 @@
-"""Directions among the components that a few samples, or one stretch of features, carry."""
+"""Directions among the components that a few samples, or one region of features, carry."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from cavity.numerics.types import Array
 
 # Local means that this share of a direction lies on a few samples, or in a tenth of the features.
 _LOCAL_SHARE = 0.6
-_NARROWEST_STRETCH, _WIDEST_STRETCH = 4, 0.1
+_MIN_REGION, _MAX_REGION_SHARE = 4, 0.1
 _MIN_LINES = 40
 _SMOOTH = 0.3
 
@@ -24,7 +24,7 @@ Found = tuple[Array, Array] | None
 @savable
 @dataclass(frozen=True, eq=False)
 class Locality:
-    """A component that a few samples, a few features or one stretch of them carry."""
+    """A component that a few samples, a few features or one region of them carry."""
 
     component: int
     axis: Literal["samples", "features"]
@@ -47,8 +47,8 @@ class LocalDirection:
 def local_directions(
     vectors: Pair, purities: Pair, axes: Iterable[int] = (0, 1)
 ) -> list[LocalDirection]:
-    """Spots, orthogonal on each axis, of orthonormal vectors whose signal shares are `purities`."""
-    spots = []
+    """Those of orthonormal vectors whose signal shares are `purities`, orthogonal on each axis."""
+    localised = []
     for axis in axes:
         finders = _feature_finders(vectors[1]) if axis else [_few_samples]
         rest = np.eye(vectors[axis].shape[1])
@@ -56,19 +56,19 @@ def local_directions(
         for find in finders if len(signal) >= _MIN_LINES else ():
             while rest.size and (found := find(np.dot(signal, rest))):
                 direction, members = found
-                spots.append(LocalDirection(axis, rest @ direction, members))
+                localised.append(LocalDirection(axis, rest @ direction, members))
                 rest = rest @ np.linalg.svd(direction[:, None])[0][:, 1:]
-    return spots
+    return localised
 
 
 def passed_over(
-    spots: list[LocalDirection], kept: tuple[Locality, ...], cut: int
+    localised: list[LocalDirection], kept: tuple[Locality, ...], cut: int
 ) -> tuple[Locality, ...]:
-    """The spots among the `cut` strongest components that are not `kept`, by their places there."""
-    places = (int(np.abs(spot.direction).argmax()) for spot in spots)
+    """The localised ones among the `cut` strongest components that are not `kept`, by place."""
+    places = (int(np.abs(each.direction).argmax()) for each in localised)
     return tuple(
         found
-        for found in map(LocalDirection.as_component, spots, places)
+        for found in map(LocalDirection.as_component, localised, places)
         if found.component < cut
         and not any(
             each.axis == found.axis and np.isin(each.members, found.members).any() for each in kept
@@ -84,11 +84,11 @@ def smoothness(vectors: Array) -> Array:
 
 def _feature_finders(loadings: Array) -> list[Callable[[Array], Found]]:
     p, k = loadings.shape
-    widest = _WIDEST_STRETCH * p
+    widest = _MAX_REGION_SHARE * p
     if k > 1 and np.linalg.eigvalsh(smoothness(loadings[:, :4]))[0] > _SMOOTH:
-        # Neighbours share all the leading components, so stretches are what the signal is made of.
+        # Neighbours share all the leading components, so regions are what the signal is made of.
         return [_few_features]
-    return [_few_features, partial(_one_stretch, widest=max(int(widest), _NARROWEST_STRETCH))]
+    return [_few_features, partial(_one_region, widest=max(int(widest), _MIN_REGION))]
 
 
 def _few_samples(vectors: Array) -> Found:
@@ -116,22 +116,20 @@ def _few_lines(vectors: Array, most: int, share: float) -> Found:
     return None
 
 
-def _one_stretch(vectors: Array, widest: int) -> Found:
+def _one_region(vectors: Array, widest: int) -> Found:
     p, k = vectors.shape
     running = np.r_[0, np.cumsum(np.einsum("ij,ij->i", vectors, vectors))]
-    for width in np.unique(
-        np.geomspace(_NARROWEST_STRETCH, widest, 2 + int(np.log2(widest))).astype(int)
-    ):
+    for width in np.unique(np.geomspace(_MIN_REGION, widest, 2 + int(np.log2(widest))).astype(int)):
         held = running[width:] - running[:-width]
         start = int(held.argmax())
         if held[start] < _LOCAL_SHARE:
             continue
         direction, share = _best_direction(vectors[start : start + width])
-        # With many components, some combination fills any stretch by chance.
+        # With many components, some combination fills any region by chance.
         if share >= _LOCAL_SHARE + (np.sqrt(k / p) + np.sqrt(width / p)) ** 2 / 2:
             members = _densest((vectors @ direction) ** 2, 2 * widest)
             direction = _best_direction(vectors[members])[0]
-            # One or two large loadings that happen to be neighbours do not make a stretch.
+            # One or two large loadings that happen to be neighbours do not make a region.
             masses = np.sort((vectors[members] @ direction) ** 2)
             if masses[-2:].sum() < 0.7 * masses.sum():
                 return direction, members
@@ -144,7 +142,7 @@ def _best_direction(rows: Array) -> tuple[Array, float]:
 
 
 def _densest(masses: Array, widest: int) -> Array:
-    """The stretch that holds the most mass beyond a share in proportion to its length."""
+    """The region that holds the most mass beyond a share in proportion to its length."""
     running = np.r_[0, np.cumsum(masses - masses.sum() / (2 * widest))]
     stop = int((running - np.minimum.accumulate(running)).argmax())
     return np.arange(int(running[: stop + 1].argmin()), stop)

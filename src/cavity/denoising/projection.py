@@ -63,7 +63,7 @@ class Projector:
     row_spread: float = 0.0
     """The variance of the rows' log noise variances."""
     field_precision: float = 1.0
-    """Of the field of a typical row with no gaps."""
+    """Of the field of a typical, complete row."""
     priors: tuple[NoisyMixture, ...] = ()
     """For the leading coordinates of m. The others are taken as they come."""
     ridge: float = 0.0
@@ -90,7 +90,7 @@ class Projector:
 
     @cached_property
     def field_noise(self) -> Array:
-        """The noise covariance in the field of a typical row with no gaps."""
+        """The noise covariance in the field of a typical, complete row."""
         noise, stop = np.eye(self.weights.shape[1]), 0
         for prior in self.priors:
             at = slice(stop, stop := stop + prior.means.shape[1])
@@ -125,7 +125,7 @@ class Projector:
             inverses = np.linalg.inv(grams + _UNSEEN * identity)
             if self.ridge:
                 return m, inverses
-            # Gaps break the links between features, and leave each its own variance.
+            # Missing entries break the links between features, and leave each its own variance.
             own = (weights.T * reciprocal(self.precisions)) @ weights
             lost = (inverses - identity) @ own
             return m, noise + (lost + lost.swapaxes(1, 2)) / 2

@@ -21,7 +21,7 @@ def check_symmetric_noise(matrix: DataMatrix) -> None:
     picked = np.unique(np.linspace(0, n - 1, min(n, _SAMPLE)).astype(int))
     block = matrix.entries(picked, picked)
     size = np.nanmax(np.abs(block), initial=0)
-    # Gaps in a strong signal would tilt the spectrum too, and a computed matrix has next to none.
+    # Missing entries would tilt the spectrum too, and a computed matrix has next to none.
     if not size or np.isnan(block[np.triu_indices(len(block), 1)]).mean() > 0.02:
         return
     block = np.nan_to_num(block / size)

@@ -27,8 +27,8 @@ class Fitted(Mixture):
             weights, means = np.append(weights, LEFT_OUT), np.append(means, 0)
             variances = np.append(variances, (variance - fit.variance) / LEFT_OUT)
         elif fit.variance > 0:
-            stretch = variance / fit.variance
-            means, variances = means * math.sqrt(stretch), variances * stretch
+            growth = variance / fit.variance
+            means, variances = means * math.sqrt(growth), variances * growth
         super().__init__(weights, means + mean, variances)
         # A mean that was integrated numerically is not quite 0 where it should be.
         self.mean = 0.0 if abs(mean) < 1e-9 * math.sqrt(variance) else float(mean)

@@ -23,14 +23,14 @@ def summarise_draws(values: Array) -> Mixture:
 def summarise(values: Array, weights: Array, most_atoms: int = _MAX_ATOMS) -> Mixture:
     """A mixture with the mean and variance of this law, whose distinct values are sorted.
 
-    A law of few values is kept as it is. Otherwise heavy values stay atoms, and each small stretch
+    A law of few values is kept as it is. Otherwise heavy values stay atoms, and each small bin
     of the rest becomes the Gaussian with its mass, mean and variance.
     """
     if len(values) <= most_atoms:
         return Mixture(weights, values, 0)
     check_scale(np.abs(values).max())
     heavy = weights >= max(0.01, 1.5 * weights.min()) if most_atoms else np.zeros(len(values), bool)
-    pieces = _stretches if values.ndim == 1 else _clusters
+    pieces = _bins if values.ndim == 1 else _clusters
     mass, means, variances = pieces(values[~heavy], weights[~heavy])
     return Mixture(
         np.concatenate([weights[heavy], mass]),
@@ -39,21 +39,21 @@ def summarise(values: Array, weights: Array, most_atoms: int = _MAX_ATOMS) -> Mi
     )
 
 
-def _stretches(values: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """Stretches overlap as quadratic B-splines do: hard cuts would leave ripples in the density."""
+def _bins(values: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Bins overlap as quadratic B-splines do: hard cuts would leave ripples in the density."""
     from scipy.special import ndtri
 
     shares = weights / weights.sum()
     ranks = np.cumsum(shares) - shares / 2
     centre = shares @ values
     spread = np.sqrt(shares @ (values - centre) ** 2)
-    # Quantiles resolve edges and tight groups; distance keeps a stretch from spanning a gap.
+    # Quantiles resolve edges and tight groups; distance keeps a bin from spanning a gap.
     place = 4 * ndtri(ranks.clip(1e-4, 1 - 1e-4)) + 6 * np.arcsinh((values - centre) / spread)
     # Values are sorted, so those nearest to each knot are one slice, which stays in the cache.
     knots = np.arange(np.round(place[0]), np.round(place[-1]) + 1)
     cuts = np.searchsorted(place, np.append(knots - 0.5, np.inf))
     sums = np.zeros((3, len(knots) + 2))
-    # Each stretch is summed about a value of its own, so that a narrow one keeps its variance.
+    # Each bin is summed about a value of its own, so that a narrow one keeps its variance.
     origins = np.pad(values[cuts[:-1].clip(max=len(values) - 1)], 1, mode="edge")
     for i, (first, last) in enumerate(pairwise(cuts)):
         t, gaps = place[first:last] - knots[i], values[first:last] - origins[i : i + 3, None]

@@ -47,8 +47,8 @@ class Learner(NamedTuple):
     channel: Callable[[OutputChannel, Array, Normal], OutputChannel] = lambda channel, y, z: channel
 
 
-TOLD = Learner()
+KNOWN_MODEL = Learner()
 
 
-def blend(new: Array, old: Array, damping: float) -> Array:
+def damped(new: Array, old: Array, damping: float) -> Array:
     return new + damping * (old - new) if damping else new

@@ -4,7 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cavity.algorithms.glm.beliefs import TOLD, Belief, Learner, Normal, PriorEvidence, blend
+from cavity.algorithms.glm.beliefs import (
+    KNOWN_MODEL,
+    Belief,
+    Learner,
+    Normal,
+    PriorEvidence,
+    damped,
+)
 from cavity.channels.glm.protocol import OutputChannel, Score
 from cavity.numerics.types import Array
 from cavity.operators.protocol import Operator
@@ -28,7 +35,7 @@ class Gamp:
     design: Operator
     y: Array
     entry_variance: float
-    learner: Learner = TOLD
+    learner: Learner = KNOWN_MODEL
 
     def start(self, prior: Mixture, channel: OutputChannel, guess: Normal) -> GampState:
         rows, columns = np.zeros(self.y.shape), np.zeros(guess.mean.shape)
@@ -46,15 +53,15 @@ class Gamp:
         estimate, least = state.posterior.mean, _MIN_SHARE * state.prior.variance
         variances = np.maximum(state.posterior.variance, least)
         spread = self.entry_variance * variances.sum(axis=0, keepdims=True)
-        spread = blend(spread, state.held_out.variance[:1], damping)
+        spread = damped(spread, state.held_out.variance[:1], damping)
         held_out = Normal(self.design.matmat(estimate) - spread * state.score.slope, spread)
         channel = self.learner.channel(state.channel, self.y, held_out)
         score = channel.score(self.y, *held_out)
-        score = score._replace(slope=blend(score.slope, state.score.slope, damping))
+        score = score._replace(slope=damped(score.slope, state.score.slope, damping))
         # E g² is the same in theory, but at finite n only the curvature gives the Onsager term.
         precision = self.entry_variance * score.curvature.sum(axis=0, keepdims=True)
-        damped_estimate = blend(estimate, state.damped_estimate, damping)
-        precision = blend(precision, state.evidence.precision, damping)
+        damped_estimate = damped(estimate, state.damped_estimate, damping)
+        precision = damped(precision, state.evidence.precision, damping)
         field = self.design.rmatmat(score.slope) + precision * damped_estimate
         evidence = PriorEvidence(field, np.maximum(precision, _MIN_SHARE / state.prior.variance))
         prior = self.learner.prior(state.prior, evidence)

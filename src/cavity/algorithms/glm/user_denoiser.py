@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cavity.algorithms.glm.beliefs import blend
+from cavity.algorithms.glm.beliefs import damped
 from cavity.algorithms.glm.gamp import Gamp
 from cavity.denoisers.trajectory import Trajectory
 from cavity.numerics.types import Array
@@ -35,8 +35,8 @@ def denoising_step(
     field = state.estimate + gamp.design.rmatmat(residual) / (m * gamp.entry_variance)
     if state.field is not None:
         residual, field = (
-            blend(residual, state.residuals[-1], damping),
-            blend(field, state.field, damping),
+            damped(residual, state.residuals[-1], damping),
+            damped(field, state.field, damping),
         )
     variance = UNIT * np.mean(residual**2) / (m * gamp.entry_variance)
     residuals = (*state.residuals, residual)

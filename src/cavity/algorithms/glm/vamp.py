@@ -11,7 +11,14 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from cavity.algorithms.glm.beliefs import TOLD, Belief, Learner, Normal, PriorEvidence, blend
+from cavity.algorithms.glm.beliefs import (
+    KNOWN_MODEL,
+    Belief,
+    Learner,
+    Normal,
+    PriorEvidence,
+    damped,
+)
 from cavity.channels.glm.closed_forms import Linear
 from cavity.channels.glm.protocol import OutputChannel
 from cavity.numerics.types import Array
@@ -90,7 +97,7 @@ class Vamp:
 
     solver: Solver
     y: Array
-    learner: Learner = TOLD
+    learner: Learner = KNOWN_MODEL
 
     def start(self, prior: Mixture, channel: OutputChannel, guess: Normal, z: Normal) -> VampState:
         """Before any step, believing `guess` of the coefficients and `z` of the samples."""
@@ -117,9 +124,9 @@ class Vamp:
 
     def _for_prior(self, state: VampState, damping: float) -> Normal:
         (field, precision), prior = state.evidence, state.prior
-        mean = blend(state.posterior.mean, state.mean, damping)
+        mean = damped(state.posterior.mean, state.mean, damping)
         before = 1 / (precision + 1 / state.solved.coefficients.variance)
-        variance = blend(state.posterior.variance, before, damping)
+        variance = damped(state.posterior.variance, before, damping)
         widest = _widest(prior)
         variance = np.maximum(variance, _MIN_SITE_VARIANCE / (precision + 1 / widest))
         width = 1 / np.maximum(1 / variance - precision, 1 / widest)
@@ -141,8 +148,8 @@ class Vamp:
             noise = max(state.channel.noise, _MIN_NOISE * float(np.mean(self.y**2)), 1e-300)
             return Normal(self.y, np.full((1, 1), noise))
         before = 1 / (variance + state.solved.samples.variance)
-        slope = blend(state.score.slope, before * (state.solved.samples.mean - mean), damping)
-        curvature = self._pool(blend(state.score.curvature, before, damping))
+        slope = damped(state.score.slope, before * (state.solved.samples.mean - mean), damping)
+        curvature = self._pool(damped(state.score.curvature, before, damping))
         pooled = self._pool(variance)
         width = np.maximum(1 / np.maximum(curvature, _MIN_CURVATURE) - pooled, 1e-6 * pooled)
         return Normal(mean + slope * (variance + width), width)

@@ -107,8 +107,8 @@ class EmpiricalBayes:
             searched[at] = spreads[at]
         starts: list[NoisyMixture | None] = [None] * len(self.groups)
         if last is not None:
-            pairs, stretch = zip(last.mixtures, self.groups, strict=True), spreads / last.spreads
-            starts = [mixture.stretched(np.sqrt(stretch[at])) for mixture, at in pairs]
+            pairs, growth = zip(last.mixtures, self.groups, strict=True), spreads / last.spreads
+            starts = [mixture.scaled(np.sqrt(growth[at])) for mixture, at in pairs]
         mixtures, priors, posterior = self._learn(field, starts, growing, measure)
         means = posterior.means
         if len(means) < len(field):

@@ -134,7 +134,7 @@ def solve(
             table.counts[0].clip(1),
             optimism=(k + c + 3) / np.median(table.counts[1][table.active[1]]),
         ),
-        spots=[],
+        local=[],
         extra=extra,
         extra_shrinkage=np.full(left.shape[1], MIN_SHARE),
         projector=projector,

@@ -41,7 +41,7 @@ def solve(
     most = min(MAX_COMPONENTS if rank is None else rank + _COUNTED, table.largest_rank)
     most = min(most, max(identifiable(min(table.sizes)), rank or 0))
     found, left = whiten(table, spectrum.Request(most, rank or 0), rng, progress)
-    relevance, spots = found.noise.relevance[0], _local_directions(found)
+    relevance, localised = found.noise.relevance[0], _local_directions(found)
     matrix = found.matrix.divided(np.sqrt(found.spectrum.ranking.level * relevance))
     # The rows' gains get a mean square of 1, and the columns' take up the rest.
     size = np.sqrt(np.mean(matrix.gains[0][table.active[0]] ** 2))
@@ -53,7 +53,7 @@ def solve(
     gains = gains[0] * table.response, gains[1]
     to_signal, column_gains = reciprocal(gains[0]), np.sqrt(relevance)[:, None]
 
-    result = _infer(found, left, spots, matrix, gains[0], rank, rng, progress)
+    result = _infer(found, left, localised, matrix, gains[0], rank, rng, progress)
     rows, active = result.rows, table.active[0]
     fields = result.field * to_signal[:, None]
     signal = matrix.signal_of(column_gains * result.columns.means @ result.core.T) / size
@@ -81,7 +81,7 @@ def solve(
         covariance=rows.covariance,
         uncertainty=partial(_uncertainty, rows, fields, gains[0], projector),
         noise=left.of_rows(),
-        spots=spots,
+        local=localised,
         extra=extra,
         extra_shrinkage=shrinkage,
         projector=projector,
@@ -157,10 +157,10 @@ def _local_directions(found: Round) -> list[locality.LocalDirection]:
 
 
 def _followed(
-    count: int, spots: list[locality.LocalDirection], rank: int | None
+    count: int, localised: list[locality.LocalDirection], rank: int | None
 ) -> tuple[Array, Array]:
     """The general and the local components on which to run AMP."""
-    shares = sum((spot.direction**2 for spot in spots), start=np.zeros(count))
+    shares = sum((each.direction**2 for each in localised), start=np.zeros(count))
     general, local = np.flatnonzero(shares <= 0.5), np.flatnonzero(shares > 0.5)
     if rank is None or len(general) < rank:
         return general, local
@@ -172,14 +172,14 @@ def _followed(
 def _infer(
     found: Round,
     left: Noise,
-    spots: list[locality.LocalDirection],
+    localised: list[locality.LocalDirection],
     matrix: Whitened,
     gains: Array,
     rank: int | None,
     rng: np.random.Generator,
     progress: Progress | None,
 ) -> posterior.AmpResult:
-    general, local = _followed(found.spectrum.ranking.count, spots, rank)
+    general, local = _followed(found.spectrum.ranking.count, localised, rank)
     used = np.r_[general, local]
     if not len(used):
         (n, p), none = matrix.base.shape, np.zeros((0, 0))

@@ -1,6 +1,6 @@
 """The noise in each row's field, measured and not assumed.
 
-The field is a sum over features. Its spread over long stretches of them holds whatever the noise
+The field is a sum over features. Its spread over long blocks of them holds whatever the noise
 is: uneven between groups of samples, or correlated between neighbouring features.
 """
 
@@ -20,7 +20,7 @@ def row_noises(
 ) -> list[Array]:
     """For each group of columns, the noise covariances of its `rows` in `matrix @ block`.
 
-    `explained` spans what is not noise: the field, and the echo of the last estimate. Where the
+    `explained` spans what is not noise: the field, and the Onsager term. Where the
     matrix is too small to measure on, the noise is taken to be white.
     """
     mass = np.cumsum(np.einsum("ij,ij->i", block, block))
@@ -53,9 +53,9 @@ def row_noises(
 
 
 def _restored(parts: Array, kept: Array) -> Array:
-    """Covariances from rows × stretches × k deviations, which hold the share `kept` of the noise.
+    """Covariances from rows × blocks × k deviations, which hold the share `kept` of the noise.
 
-    Where a direction lies within one stretch nothing is left to measure, and it is taken as white.
+    Where a direction lies within one block nothing is left to measure, and it is taken as white.
     """
     shares, axes = np.linalg.eigh(kept)
     seen = shares > 0.4

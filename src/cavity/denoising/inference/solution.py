@@ -35,7 +35,7 @@ class Solution:
     uncertainty: Callable[[Array], Uncertainty]
     """For a matrix `onto`, what is known of each row's m @ onto."""
     noise: RowNoise
-    spots: list[LocalDirection]
+    local: list[LocalDirection]
     """The singular vectors that a few lines were seen to carry."""
     extra: LowRank
     """Undetected components that a forced rank asks for, not shrunk."""

@@ -10,7 +10,7 @@ from cavity.denoising.whitening import spectrum, vecchia
 from cavity.denoising.whitening.comparison import Result, Surplus, prefers_components
 from cavity.denoising.whitening.noise import Noise
 from cavity.denoising.whitening.rank import TRUSTED_FALL, is_clear
-from cavity.denoising.whitening.rounds import UnstableFillError, Whitener
+from cavity.denoising.whitening.rounds import UnstableImputationError, Whitener
 
 # The squared z-scores that a feature's links may sum to without any showing in the screen. Where
 # some have shown, few more can hide.
@@ -47,7 +47,7 @@ def whiten(
         rival = Whitener(independent(_UNSEEN_AMONG_SEEN), rng, progress, None, linked[0].entries)
         try:
             plain = rival.run(start, lambda found: Surplus.of(found, linked).is_even_bulk)
-        except UnstableFillError:
+        except UnstableImputationError:
             return linked
     else:
         plain = Whitener(independent(_UNSEEN), rng, progress).run(start)

@@ -17,10 +17,10 @@ _NEGLIGIBLE = 1e-6
 
 
 def pattern_share(table: Table, rng: np.random.Generator) -> float:
-    """The share of a signal's sum of squares that the gaps could turn into one false component.
+    """The share of a signal that missing entries could turn into one false component.
 
     It is the largest squared singular value, over np, of the mask less its row and column effects.
-    Gaps at random give 0: they only add noise.
+    Entries missing at random give 0: they only add noise.
     """
     if table.observed_share == 1:
         return 0.0
@@ -28,18 +28,18 @@ def pattern_share(table: Table, rng: np.random.Generator) -> float:
     mask = PlusLowRank(Scaled(table.data.mask(), *table.ones), expected)
     start = mask.hold(rng.standard_normal((min(mask.shape), 1)))
     largest = krylov.grow(spectrum.gram(mask), start, lambda _: False, _STEPS, rng).values[0]
-    gaps = [
+    missing = [
         (table.counts[axis] * (1 - table.counts[axis] / table.sizes[1 - axis])).max()
         for axis in (0, 1)
     ]
-    by_chance = (np.sqrt(gaps[0]) + np.sqrt(gaps[1])) ** 2
+    by_chance = (np.sqrt(missing[0]) + np.sqrt(missing[1])) ** 2
     return float(largest / (table.sizes[0] * table.sizes[1])) if largest > 1.2 * by_chance else 0.0
 
 
 def observed_offsets(table: Table) -> Array:
     """Each column's regression on the design over its observed entries, by conjugate gradients.
 
-    With gaps taken as zeros, a share of each known effect would stay behind, and act as noise.
+    With missing entries as zeros, a share of each known effect would stay behind as noise.
     """
     design, n = table.design, table.sizes[0]
     pulls = table.data.rmatmat(design)

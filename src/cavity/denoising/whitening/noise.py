@@ -156,8 +156,8 @@ class Noise:
         return self.table.sample_residuals(self.fit, (rows, columns)) / math.sqrt(self.level)
 
     @property
-    def has_loud_rows(self) -> bool:
-        """Whether some are loud enough to have moved the plain means that a fit starts from."""
+    def has_noisy_rows(self) -> bool:
+        """Whether some are noisy enough to have moved the plain means that a fit starts from."""
         rows = self.precisions[0][self.table.active[0]]
         return bool(rows.min() * len(rows) < np.median(rows))
 
@@ -166,10 +166,10 @@ class Noise:
         score = None if self.law is None else self.law.score
         return self.table.data.residual(self.fit, *roots(self.robust), score)
 
-    def measured(self, filling: bool = False, slack: float = 1.0) -> "Noise":
+    def measured(self, imputing: bool = False, slack: float = 1.0) -> "Noise":
         """With precisions and energy that match the present fit.
 
-        While gaps are `filling` and the residuals fall fast, they are the fit's own error. Weights
+        While `imputing`, as long as the residuals fall fast, they are the fit's own error. Weights
         that followed it would make the next fit worse.
         """
         plain = self.law is None
@@ -192,7 +192,7 @@ class Noise:
             own_units=plain,
             slack=slack,
             relevance=self.relevance[0],
-            least_energy=0.7 * self.energy if filling else 0.0,
+            least_energy=0.7 * self.energy if imputing else 0.0,
         )
         new = replace(self, precisions=even.precisions)
         energy = float(even.column_sums @ new.relevance[0])

@@ -23,8 +23,8 @@ _FIRM = 1.2
 _MAX_LAWS = _MAX_FILTERS = 3
 
 
-class UnstableFillError(ArithmeticError):
-    """Filling the gaps from the fit runs away, as it can where lines have few entries."""
+class UnstableImputationError(ArithmeticError):
+    """Imputation from the fit diverges, as it can where lines have few entries."""
 
 
 @dataclass(frozen=True)
@@ -124,10 +124,10 @@ class Whitener:
         return replace(noise.with_linkage(linkage), moved=True)
 
     def _without_doubtful(self, found: spectrum.Triples, known: int) -> spectrum.Triples:
-        """Put off the components that a pattern of gaps could have made out of stronger ones.
+        """Put off the components that patterned missingness could have made of stronger ones.
 
-        Gaps fill over several rounds, and until then they look like signal. A false component that
-        lies in the gaps would never be dropped again, since no entry speaks against it.
+        Imputation takes several rounds, and until then its error looks like signal. A component
+        that lies on missing entries would never be dropped, since no entry speaks against it.
         """
         ranking, reach = found.ranking, 4 * self.table.missing_pattern
         self._unfilled /= 2
@@ -143,10 +143,10 @@ class Whitener:
     def _next_noise(self, found: Round) -> Noise:
         before = found.noise
         noise = replace(_refitted(found, np.arange(found.spectrum.ranking.count)), moved=False)
-        if noise.fitted.rank or before.fitted.rank or before.law or before.has_loud_rows:
-            has_gaps = self.table.symmetric or self.table.observed_share < 1
-            filling = has_gaps and noise.fitted.rank == before.fitted.rank
-            noise = noise.measured(filling, slack=max(1, self._rounds / _PATIENCE) ** 2)
+        if noise.fitted.rank or before.fitted.rank or before.law or before.has_noisy_rows:
+            has_missing = self.table.symmetric or self.table.observed_share < 1
+            imputing = has_missing and noise.fitted.rank == before.fitted.rank
+            noise = noise.measured(imputing, slack=max(1, self._rounds / _PATIENCE) ** 2)
         self._check_stable(noise)
         fall = noise.level / before.level
         if not found.spectrum.thorough or abs(fall - 1) > 0.8 * (1 - ranks.TRUSTED_FALL):
@@ -166,7 +166,7 @@ class Whitener:
             share = noise.level / noise.residue.floor
             self._least_share = min(self._least_share, share)
             if not share < 1000 * self._least_share:
-                raise UnstableFillError
+                raise UnstableImputationError
 
     def _with_new_law(self, found: Round, noise: Noise, changed: bool) -> Noise | None:
         """The noise with a law learnt, renewed or given up, if any of those is due."""

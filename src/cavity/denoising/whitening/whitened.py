@@ -139,12 +139,12 @@ def needs_residuals(noise: Noise) -> bool:
     shares = noise.level / np.median(rows) / columns
     least_coverage = min(table.coverage[0].min(), table.coverage[1].min())
     # A missing entry that counts as its column's mean turns its signal into noise.
-    gaps = max(1 - table.observed_share, (1 - least_coverage) / 4)
-    lost = max(gaps, table.missing_pattern * table.bulk.edge**0.5) * (1 / shares.mean() - 1)
+    missing = max(1 - table.observed_share, (1 - least_coverage) / 4)
+    lost = max(missing, table.missing_pattern * table.bulk.edge**0.5) * (1 / shares.mean() - 1)
     return bool(
         shares.min() < _MIN_PLAIN_NOISE
         or lost > 0.002
-        or gaps > 0.05
+        or missing > 0.05
         or table.missing_pattern > 0.001
     )
 

@@ -82,7 +82,7 @@ class NoisyMixture:
         parts = (self.weights, self.means, self.frames, self.spreads, self.sizes)
         return NoisyMixture(*(part[which] for part in parts))
 
-    def stretched(self, factors: Array) -> "NoisyMixture":
+    def scaled(self, factors: Array) -> "NoisyMixture":
         """The law with coordinate a of m multiplied by `factors[a]`, under the same noise."""
         covariances = self.covariances * np.outer(factors, factors)
         return replace(self, means=self.means * factors).seen_as(covariances, self.frames)

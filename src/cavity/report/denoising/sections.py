@@ -76,8 +76,8 @@ def _peer(fit: Fit) -> str:
     entries = "logarithms of normalised counts" if fit.calibration.depth else "values"
     if fit.calibration.depth and np.count_nonzero(fit.scale) > PCA_GENES:
         entries += f", of the {PCA_GENES:,} most often seen genes"
-    gaps = ", and their means in place of missing entries" if fit.diagnostics.missing_share else ""
-    return f"PCA here takes the same {entries}, with standardised columns{gaps}."
+    imputed = ", and their means for missing entries" if fit.diagnostics.missing_share else ""
+    return f"PCA here takes the same {entries}, with standardised columns{imputed}."
 
 
 def _scores(fit: Fit, labels: Labels | None) -> Content:

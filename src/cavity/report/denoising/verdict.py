@@ -31,7 +31,7 @@ def size(dataset: Dataset) -> str:
 def broad(fit: Fit) -> np.ndarray:
     """Which components are detected, and spread over the data. If none is, those detected."""
     chosen = fit.detected.copy()
-    chosen[[spot.component for spot in fit.local]] = False
+    chosen[[local.component for local in fit.local]] = False
     return chosen if chosen.any() else fit.detected
 
 
@@ -81,8 +81,8 @@ def verdict(fit: Fit, asked: int | None = None) -> str:
 def remarks(fit: Fit) -> list[str]:
     """For each component, what sets it apart, or nothing. The fit's notes say more."""
     found = ["" if is_detected else "cannot be told from noise" for is_detected in fit.detected]
-    for spot in fit.local:
-        found[spot.component] = f"carried by {counted(len(spot.members), spot.axis[:-1])}"
+    for local in fit.local:
+        found[local.component] = f"carried by {counted(len(local.members), local.axis[:-1])}"
     return found
 
 
@@ -106,11 +106,11 @@ def summary(fit: Fit, dataset: Dataset, asked: int | None = None) -> dict[str, A
         "remarks": remarks(fit),
         "local": [
             {
-                "component": component_names(fit.rank)[spot.component],
-                "axis": spot.axis,
-                "members": (samples if spot.axis == "samples" else features)[spot.members],
+                "component": component_names(fit.rank)[local.component],
+                "axis": local.axis,
+                "members": (samples if local.axis == "samples" else features)[local.members],
             }
-            for spot in fit.local
+            for local in fit.local
         ],
         "symmetric": fit.symmetric,
         "covariates": fit.calibration.covariates,

@@ -13,6 +13,7 @@ from cavity.numerics.types import Array
 from cavity.priors.mixture import Mixture, matrix_root
 from cavity.theory.evolution.options import AmpOptions
 from cavity.theory.evolution.records import LARGEST
+from cavity.theory.spiked import bbp
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,10 +188,7 @@ def _spectral(layout: Layout) -> Spectral:
     threshold *= 1 + 1e-13
     outlying = (alpha * strengths**2 > 1) & (layout.snr > threshold)
     s = strengths[outlying]
-    squared_cosines = (
-        (alpha * s**2 - 1) / (s * (alpha * s + 1)),
-        (alpha * s**2 - 1) / (alpha * s * (s + 1)),
-    )
+    squared_cosines = [bbp.squared_cosines(alpha * s, 1, alpha, axis) for axis in layout.axes]
     directions = (left.T[outlying], right[outlying])
     mixing = tuple(
         np.sqrt(squared_cosines[axis])[:, None] * directions[axis] @ roots[axis]

@@ -10,6 +10,7 @@ from cavity.models.layout import Layout
 from cavity.models.rectangular import SpikedRectangular
 from cavity.models.wigner import SpikedWigner
 from cavity.theory.evolution.starts import Spectral, choose_start
+from cavity.theory.spiked import bbp
 
 
 @dataclass(frozen=True)
@@ -38,4 +39,4 @@ def pca_limit(model: SpikedWigner | SpikedRectangular) -> PCALimit:
         shown = overlap if layout.is_vector else explained
         sides.append((explained / power if power else 0.0, shown, power - explained))
     values = sides[0] if len(sides) == 1 else zip(*sides, strict=True)
-    return PCALimit(math.sqrt((1 + s) * (1 + alpha * s) / s), *values)
+    return PCALimit(math.sqrt(bbp.outlying_value(alpha * s, 1, alpha)), *values)
