@@ -191,7 +191,6 @@ class Noise:
             agreement=None if self.table.symmetric else agreement,
             own_units=plain,
             slack=slack,
-            relevance=self.relevance[0],
             least_energy=0.7 * self.energy if imputing else 0.0,
         )
         new = replace(self, precisions=even.precisions)

@@ -101,7 +101,6 @@ def scale(
     elasticity: float = 1.0,
     least_energy: float = 0.0,
     slack: float = 1.0,
-    relevance: Array | None = None,
 ) -> Scaling:
     """Rescale rows and columns in turn until each has the same mean square (Sinkhorn's method).
 
@@ -113,7 +112,6 @@ def scale(
             the residuals are clipped.
         least_energy: At or below this sum of squares, the precisions are left as they are.
         slack: A factor on the tolerance.
-        relevance: How much a change matters in each column.
     """
     # Uneven variance moves the edge of the spectrum by about the variance of its logarithm.
     tolerance = slack * np.sqrt(0.5 * table.bulk.tracy_widom_scale / table.bulk.edge)
@@ -140,8 +138,6 @@ def scale(
             np.log(new[at] / old[at])
             for new, old, at in zip(proposals, precisions, table.active, strict=True)
         ]
-        if relevance is not None:
-            steps[1] *= relevance[table.active[1]] / relevance.max()
         changes = [_change(table, axis, steps[axis], fitted, slack) for axis in (0, 1)]
         if max(changes) <= tolerance * (0.5 if done else 1):
             break
