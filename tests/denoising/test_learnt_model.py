@@ -8,7 +8,7 @@ from benchmarks.planted import clusters, planted, sparse
 from cavity import priors
 
 
-@pytest.mark.parametrize("loadings", [None, sparse])
+@pytest.mark.parametrize("loadings", [None, sparse, lambda _, size, rank: np.ones((size, rank))])
 def test_state_evolution_of_the_model_predicts_the_error_of_the_fit(loadings):
     x, _ = planted(0, 1500, 2000, [1.6], scores=clusters, loadings=loadings)
     fit = cavity.denoise(x)

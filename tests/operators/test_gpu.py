@@ -217,8 +217,8 @@ def test_a_whole_job_on_the_kernels(monkeypatch):
 
 
 def test_the_factors_stay_on_the_device_while_it_iterates(downloads, monkeypatch):
-    monkeypatch.setattr("cavity.denoising.inference.posterior._TOLERANCE", 0)
-    monkeypatch.setattr("cavity.denoising.inference.posterior._MAX_STEPS", 2)
+    monkeypatch.setattr("cavity.denoising.inference.iteration._TOLERANCE", 0)
+    monkeypatch.setattr("cavity.denoising.inference.iteration._MAX_STEPS", 2)
     monkeypatch.setattr("cavity.priors.learning.learner._MAX_ROWS", 4000)
     x, steps = _clusters(20_000, 200, np.random.default_rng(0)), {}
 

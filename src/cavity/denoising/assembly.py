@@ -141,7 +141,7 @@ def _fitted_rows(
     outliers = rule.find(scores, noise, totals)
     if noise.innovations is not None:
         # A stranger's markers go together in other ways, which shows far sooner than their sizes.
-        # So does a gap, which leaves its neighbours unpredicted.
+        # So does a missing call, which leaves its neighbours unpredicted.
         filtered, sizes = RowNoise(noise.innovations, noise.freedom), table.counts[0]
         more = OutlierRule.of(scores, deviations, filtered, sizes).find(scores, filtered, sizes)
         outliers = np.union1d(outliers, more)

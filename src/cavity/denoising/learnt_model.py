@@ -14,6 +14,7 @@ from cavity.priors.named import Gaussian
 
 # Features differ in weight. Classes of this many sizes keep most of what that does to a prior.
 _WEIGHT_CLASSES = 3
+_STANDARD_ERRORS = 5
 
 
 def learnt_model(
@@ -47,11 +48,12 @@ def learnt_model(
     )
     # Particles measure the share that is known far better than the variance of a sparse prior.
     share = known / (known + columns.precisions.mean() * unknown).clip(1e-300)
-    overlaps = share * np.diag(np.atleast_2d(_prior(columns, to_loadings, scales).variance))
+    overlaps = share * np.diag(np.atleast_2d(_prior(columns, to_loadings, p, scales).power))
     # A row's precision is alpha · snr · E v̂v̂ᵀ, which sets the scale of v.
     to_loadings *= np.sqrt(precisions * n / p / overlaps.clip(1e-300))
-    prior_v = _prior(columns, to_loadings, scales)
-    return SpikedRectangular(_prior(rows, onto), prior_v, 1.0, p / n)
+    prior_v = _prior(columns, to_loadings, p, scales)
+    # The scores are centred, whatever their coordinates were.
+    return SpikedRectangular(_prior(rows, onto, 0), prior_v, 1.0, p / n)
 
 
 def _wigner(rows: Population, core: Array, n: int) -> SpikedWigner:
@@ -62,22 +64,27 @@ def _wigner(rows: Population, core: Array, n: int) -> SpikedWigner:
             "one. Fit with a rank that keeps only the leading ones of one sign."
         )
     root = matrix_root(core * np.sign(values[-1])) * n**0.25
-    return SpikedWigner(_prior(rows, root, centred=False))
+    return SpikedWigner(_prior(rows, root, n))
 
 
 def _prior(
-    population: Population, mapping: Array, scales: Array | None = None, centred: bool = True
+    population: Population, mapping: Array, draws: int, scales: Array | None = None
 ) -> Mixture:
     """The law of `scale * m @ mapping`, for a scale drawn from `scales`.
 
     Coordinates past the first group get one Gaussian, since a product of mixtures would be vast.
+    A mean that `draws` rows cannot tell from 0 is 0, since any other would give AMP a free start.
     """
     first, *others = (each.prior for each in population.priors)
     rest = reduce(block_diag, (each.variance for each in others), np.zeros((0, 0)))
     rest_means = np.concatenate([[], *(each.mean for each in others)])
     means = np.array([np.r_[mean, rest_means] for mean in first.means]) @ mapping
-    means -= centred * first.weights @ means
     variances = mapping.T @ np.array([block_diag(each, rest) for each in first.variances]) @ mapping
+    mean, power = (
+        first.weights @ means,
+        first.weights @ (means**2 + np.einsum("caa->ca", variances)),
+    )
+    means -= mean * (draws * mean**2 <= _STANDARD_ERRORS**2 * power)
     scales = np.ones(1) if scales is None else scales
     weights = np.tile(first.weights, len(scales)) / len(scales)
     means = np.concatenate([scale * means for scale in scales])

@@ -10,7 +10,7 @@ from cavity.algorithms.loop import Progress
 from cavity.denoising import locality
 from cavity.denoising.diagnostics import Diagnostics, diagnose
 from cavity.denoising.forecast import Forecaster, Population
-from cavity.denoising.inference import posterior
+from cavity.denoising.inference import iteration
 from cavity.denoising.inference.beliefs import SidePosterior, grouped
 from cavity.denoising.inference.solution import Solution, Uncertainty
 from cavity.denoising.pca import pca_scores
@@ -178,7 +178,7 @@ def _infer(
     rank: int | None,
     rng: np.random.Generator,
     progress: Progress | None,
-) -> posterior.AmpResult:
+) -> iteration.AmpResult:
     general, local = _followed(found.spectrum.ranking.count, localised, rank)
     used = np.r_[general, local]
     if not len(used):
@@ -186,7 +186,7 @@ def _infer(
         rows, columns = (
             SidePosterior((), (), none, none, np.zeros((size, 0)), none, none) for size in (n, p)
         )
-        return posterior.AmpResult(
+        return iteration.AmpResult(
             rows, columns, none, rows.means, columns.means, Status.CONVERGED, 0
         )
     triples, ranking = found.spectrum, found.spectrum.ranking
@@ -197,7 +197,7 @@ def _infer(
     relevance = found.noise.relevance[0]
     v = matrix.unfiltered(v / np.sqrt(relevance)[:, None])
     matrix = replace(matrix, term=matrix.term.plus(LowRank(-u * np.sqrt(values[skipped]), v)))
-    start = posterior.Start(
+    start = iteration.Start(
         values[used],
         (triples.vectors[0][:, used], triples.vectors[1][:, used]),
         triples.signs[used],
@@ -210,7 +210,7 @@ def _infer(
         left.looks_white(),
         matrix.basis_of(found.noise.table.design),
     )
-    return posterior.infer(matrix, gains, start, rng, progress)
+    return iteration.infer(matrix, gains, start, rng, progress)
 
 
 def _row_excess(found: Round, left: Noise) -> Array:
@@ -252,7 +252,7 @@ def _pca(found: Round, rng: np.random.Generator, errors: Array) -> Array:
 
 
 def _diagnose(
-    found: Round, left: Noise, variances: Pair, result: posterior.AmpResult
+    found: Round, left: Noise, variances: Pair, result: iteration.AmpResult
 ) -> Diagnostics:
     table, ranking, law = found.noise.table, found.spectrum.ranking, found.noise.law
     mixtures, linkage = result.rows.mixtures, found.noise.linkage

@@ -69,8 +69,9 @@ def rank(
     moments: SpectralMoments | None = None,
     unseen: float = np.inf,
 ) -> Ranking:
-    """Without `moments`, the values that remain are taken to vary as white noise's do.
+    """How many of `values` are signal, and the threshold that they pass.
 
+    Without `moments`, the values that remain are taken to vary as white noise's do.
     They are put down to noise only as far as the squared correlations of a feature with all others
     could sum to `unseen`.
     """
