@@ -80,10 +80,8 @@ def _prior(
     rest_means = np.concatenate([[], *(each.mean for each in others)])
     means = np.array([np.r_[mean, rest_means] for mean in first.means]) @ mapping
     variances = mapping.T @ np.array([block_diag(each, rest) for each in first.variances]) @ mapping
-    mean, power = (
-        first.weights @ means,
-        first.weights @ (means**2 + np.einsum("caa->ca", variances)),
-    )
+    mean = first.weights @ means
+    power = first.weights @ (means**2 + np.einsum("caa->ca", variances))
     means -= mean * (draws * mean**2 <= _STANDARD_ERRORS**2 * power)
     scales = np.ones(1) if scales is None else scales
     weights = np.tile(first.weights, len(scales)) / len(scales)
