@@ -26,7 +26,7 @@ _BUCKET, _HASHINGS = 6144, 3
 # for each parent. A narrow table has a thinner bulk, and affords more.
 _MIN_ROWS, _SAMPLED_ENTRIES = 1000, 8e6
 # Among √(40 p) random features, 20 pairs are linked if each feature has one partner.
-_SCREENED = 40
+_SCREENED, _RESCREENS = 40, 3
 _MIN_CARRIERS = 5
 _MIN_SCREENED_ROWS, _SCREENED_ENTRIES = 500, 250_000
 
@@ -140,7 +140,9 @@ def learn(
     prices[-1] = price(len(columns))
     blocks = np.array_split(np.arange(len(columns)), -(-len(columns) // _BUCKET))
     distant = np.full((len(columns), 0), -1)
-    if links.distant and len(blocks) > 1:
+    # The search costs several fits, so a further screen must confirm the first.
+    again = (screen(residuals, weights, frequencies, rng).distant for _ in range(_RESCREENS))
+    if links.distant and len(blocks) > 1 and any(again):
         distant = _distant_candidates(sample, columns, blocks, pivots, prices, rng)
     reach = None if len(blocks) == 1 else _REACH
     cost = np.log(len(sample.places)) + 2
