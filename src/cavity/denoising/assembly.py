@@ -13,6 +13,7 @@ from cavity.denoising.preparation import Prepared
 from cavity.denoising.projection import Evidence
 from cavity.denoising.samples import Projection, gathered
 from cavity.denoising.table import Table
+from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
 from cavity.operators.protocol import EVERY, LowRank
 
@@ -119,7 +120,10 @@ def _scores(coordinates: Array, solution: Solution, design: Array, onto: Array) 
     scores = np.dot(coordinates, onto[: coordinates.shape[1]])
     if solution.extra.left.size:
         scores += solution.extra.left @ onto[coordinates.shape[1] :]
-    scores -= np.dot(design, design.T @ scores)
+    explained = design.T @ scores
+    # A temporary of the scores' size would cost more in page faults than the product does.
+    for rows in spans(len(scores), 4096):
+        scores[rows] -= np.dot(design[rows], explained)
     return np.asarray(scores)
 
 
