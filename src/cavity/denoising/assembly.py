@@ -35,7 +35,7 @@ def assemble(prepared: Prepared, solution: Solution, rank: int | None) -> Fit:
     """The principal components of the estimated signal, in standardised units."""
     dataset, table, k = prepared.dataset, prepared.table, solution.means.shape[1]
     design, active = table.design, table.active[0]
-    explained = design.T @ np.hstack([solution.means, solution.extra.left])
+    explained = np.hstack([design.T @ solution.means, design.T @ solution.extra.left])
     axes = _axes(table, solution, solution.means - design @ explained[:, :k], rank)
     is_detected = np.arange(axes.onto.shape[1]) < axes.detected
     rows, rule, expected = _fitted_rows(prepared, solution, axes)

@@ -111,10 +111,14 @@ class Fit(Projection):
         """
         from cavity.denoising.learnt_model import learnt_model
 
-        forecaster = self.calibration.forecaster
-        onto = self.calibration.onto[: len(forecaster.core), self.detected]
         n = len(self.scores) - len(self.diagnostics.empty_rows)
-        return learnt_model(forecaster, onto, (n, int(np.count_nonzero(self.scale))))
+        shape = n, int(np.count_nonzero(self.scale))
+        return learnt_model(self.calibration.forecaster, self._detected_onto, shape)
+
+    @property
+    def _detected_onto(self) -> Array:
+        """From the coordinates that have a learnt prior to the scores that are `detected`."""
+        return self.calibration.onto[: len(self.calibration.forecaster.core), self.detected]
 
     def reconstruct(self, rows: Any = None, columns: Any = None) -> Array:
         """The denoised matrix in the input's units, missing entries included.
@@ -194,9 +198,7 @@ class Fit(Projection):
         error = self.error.copy()
         if self.detected.any() and more != [1, 1]:
             now = error[self.detected]
-            forecaster = self.calibration.forecaster
-            onto = self.calibration.onto[: len(forecaster.core), self.detected]
-            odds = now * forecaster.odds_ratios(onto, *more)
+            odds = now * self.calibration.forecaster.odds_ratios(self._detected_onto, *more)
             error[self.detected] = odds / (odds + 1 - now)
         return error
 
