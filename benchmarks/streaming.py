@@ -56,18 +56,19 @@ def _on_workers(folder):
     from benchmarks.scale import DENOISE, read_scores, run_command
 
     path, _ = inputs.bed(folder, 10_000, 40_000, 10)
-    alone = run_command(*DENOISE, path, "--out", folder / "alone")[0]
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
-        where = "--scheduler", cluster.scheduler_address
-        # The first job also has the workers load the kernels.
-        first, later = (
-            run_command(*DENOISE, path, "--out", folder / "shared", *where)[0] for _ in range(2)
-        )
+    runs = []
+    for _ in range(3):
+        with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+            shared = folder / "shared", "--scheduler", cluster.scheduler_address
+            # The first job also has the workers load the kernels.
+            jobs = (folder / "alone",), shared, shared
+            runs.append([run_command(*DENOISE, path, "--out", *where)[0] for where in jobs])
+    alone, first, later = np.min(runs, axis=0)
     gap = 1 - inputs.squared_cosine(read_scores(folder / "alone"), read_scores(folder / "shared"))
     job, note = ".bed 10,000 × 40,000 on 2 workers", f"sin² between the results {gap:.0e}"
-    yield Comparison(f"{job}, their first job", "one process", first, alone, 0.5, note=note)
-    yield Comparison(f"{job}, a later job", "one process", later, alone, 0.5)
+    yield Comparison(f"{job}, their first job", "one process", first, alone, 0.8, note=note)
+    yield Comparison(f"{job}, a later job", "one process", later, alone, 0.8)
 
 
 def measure():

@@ -1,4 +1,6 @@
+import gc
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -11,7 +13,9 @@ import cavity
 from benchmarks import inputs
 from cavity.cli.main import main
 from cavity.operators.convert import as_matrix
+from cavity.operators.out_of_core import remote, workers
 from cavity.operators.out_of_core.cluster import distribute
+from cavity.operators.protocol import LowRank
 from cavity.operators.summaries import InfiniteEntry
 
 distributed = pytest.importorskip("distributed")
@@ -29,6 +33,11 @@ def cluster():
 def client(cluster):
     with distributed.Client(cluster) as client:
         yield client
+
+
+def _held(matrix):
+    """The future of the first part."""
+    return matrix.parts.views[0].part.held
 
 
 def test_a_dask_array_without_a_client(counts, check_products, monkeypatch):
@@ -55,7 +64,7 @@ def test_workers_read_the_file(cluster, counts, tmp_path):
         matrix.summary()
     image = matrix.columns(5, 20).matmat(np.eye(15))
     np.testing.assert_allclose(image, np.nan_to_num(x[:, 5:]))
-    matrix.parts.client.close()
+    _held(matrix).client.close()
 
 
 def test_the_command_on_a_scheduler(cluster, tmp_path):
@@ -67,8 +76,85 @@ def test_the_command_on_a_scheduler(cluster, tmp_path):
         scores.append(cavity.load(tmp_path / "out" / "fit.cavity").scores)
     assert scores[0].shape == (200, 2)
     np.testing.assert_allclose(scores[1], scores[0], atol=1e-3 * np.abs(scores[0]).max())
-    # Each task costs a wait for the scheduler.
-    assert 20 < cluster.scheduler.n_tasks - before < 200
+    # Each task costs a wait for the scheduler, so only loading takes any.
+    assert 0 < cluster.scheduler.n_tasks - before <= 5
+
+
+def test_a_view_is_sent_once_and_dropped_with_its_last_user(client, planted, monkeypatch):
+    matrix, sizes = as_matrix(dask_array.from_array(planted, 64)), []
+    fit, ones = LowRank(planted[:, :50], planted[:50].T), (np.ones(300), np.ones(200))
+
+    def sealed(value):
+        if isinstance(value, remote.Request):
+            sizes.append(len(remote.sealed(value)))
+        return remote.sealed(value)
+
+    def views_and_bytes(key, dask_worker):
+        if held := dask_worker.data.get(key):
+            return len(held.views), sys.getsizeof(held), len(remote.sealed(held))
+        return None
+
+    def on_the_worker():
+        return next(filter(None, client.run(views_and_bytes, _held(matrix).key).values()))
+
+    monkeypatch.setattr(workers, "sealed", sealed)
+    view, block = matrix.residual(fit, *ones, None), np.ones((200, 1))
+    for _ in range(2):
+        np.testing.assert_allclose(view.matmat(block), (planted - fit.left @ fit.right.T) @ block)
+    assert min(sizes[:2]) > fit.right.nbytes > 20 * max(sizes[2:])
+    count, reported, pickled = on_the_worker()
+    assert count == 2 and reported == pytest.approx(pickled, rel=0.05)
+    del view
+    matrix.matmat(block)
+    assert on_the_worker()[0] == 1
+
+
+def test_views_outlive_the_spilling_of_their_part(client, planted):
+    view = as_matrix(dask_array.from_array(planted, 64)).standardized(planted[0], np.ones(200))
+    expected = view.matmat(np.eye(200))
+
+    def spill(dask_worker):
+        while dask_worker.data.fast:
+            dask_worker.data.evict()
+        gc.collect()
+        return len(dask_worker.data.slow)
+
+    assert sum(client.run(spill).values()) >= 2
+    np.testing.assert_array_equal(view.matmat(np.eye(200)), expected)
+
+
+def test_workers_out_of_reach_are_called_through_the_scheduler(cluster, planted, monkeypatch):
+    def multiplies_directly():
+        read = partial(_rows, planted)
+        matrix = distribute(read, planted.shape, 0, 1600, cluster.scheduler_address)
+        with _held(matrix).client as own:
+            np.testing.assert_allclose(matrix.matmat(np.eye(200)), planted)
+            return own.direct_to_workers
+
+    def _rows(x, start, stop):
+        return x[start:stop]
+
+    assert multiplies_directly()
+    monkeypatch.setattr("cavity.operators.out_of_core.cluster._REACH_SECONDS", 1e-9)
+    assert not multiplies_directly()
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="The setting is one of glibc")
+def test_a_call_reuses_memory_and_leaves_the_worker_as_it_was():
+    code = """
+import resource
+from cavity.operators.out_of_core.remote import _reusing_memory
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for size in [2**20] * 50:
+        b"1" * size
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+with _reusing_memory():
+    during = faults()
+assert 10 * during < faults()
+"""
+    as_in_dask = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
+    subprocess.run([sys.executable, "-c", code], check=True, env=as_in_dask)
 
 
 def test_the_scheduler_need_not_load_the_kernels():
@@ -76,21 +162,22 @@ def test_the_scheduler_need_not_load_the_kernels():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_denoise_survives_the_loss_of_a_worker(client, planted, monkeypatch):
-    expected = cavity.denoise(planted)
+@pytest.mark.parametrize("direct", [False, True])
+def test_denoise_survives_the_loss_of_a_worker(direct, client, planted, monkeypatch):
+    expected, client.direct_to_workers = cavity.denoise(planted), direct
+    client.wait_for_workers(2)
     matrix = as_matrix(dask_array.from_array(planted, 64))
-    holder = client.who_has()[matrix.parts.futures[0][0].key][0]
+    holder = client.who_has()[_held(matrix).key][0]
     doomed, trips = client.run(os.getpid)[holder], []
-    submit = type(matrix.parts)._submit
+    call = workers.OnWorkers.call
 
-    def submit_and_kill(parts, method, *rest):
-        futures = submit(parts, method, *rest)
+    def kill_and_call(parts, method, arguments):
         trips.extend([method] * (method == "round_trip"))
         if method == "round_trip" and len(trips) == 3:
             os.kill(doomed, signal.SIGKILL)
-        return futures
+        return call(parts, method, arguments)
 
-    monkeypatch.setattr(type(matrix.parts), "_submit", submit_and_kill)
+    monkeypatch.setattr(workers.OnWorkers, "call", kill_and_call)
     found = cavity.denoise(matrix)
     assert holder not in client.nthreads()
     assert expected.rank == 2
@@ -98,7 +185,7 @@ def test_denoise_survives_the_loss_of_a_worker(client, planted, monkeypatch):
 
 
 def test_the_loss_of_every_worker_ends_the_job(planted, monkeypatch):
-    monkeypatch.setattr("cavity.operators.out_of_core.cluster._GRACE_SECONDS", 0.4)
+    monkeypatch.setattr("cavity.operators.out_of_core.workers._GRACE_SECONDS", 0.4)
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with (
         distributed.LocalCluster(n_workers=1, threads_per_worker=1, **options) as own,

@@ -1,30 +1,26 @@
-"""Matrices whose parts stay on the workers of a Dask cluster. Only thin factors travel.
-
-Everything on a worker is the result of a task, so Dask makes it again if that worker is lost.
-"""
+"""Matrices whose parts stay on the workers of a Dask cluster. Only thin factors travel."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cavity.numerics.memory import budget
+from cavity.numerics.optional import is_instance
 from cavity.numerics.spans import spans
 from cavity.operators import streaming
 from cavity.operators.indexing import positions, size
 from cavity.operators.local import local_matrix
 from cavity.operators.out_of_core import remote
-from cavity.operators.out_of_core.partitioned import Arguments, Partitioned, Parts
+from cavity.operators.out_of_core.partitioned import Partitioned
+from cavity.operators.out_of_core.workers import OnWorkers, result_of
 from cavity.operators.protocol import DataMatrix
 
 # Each part sends back a whole factor on each pass, so parts are few, yet small enough to spill.
 _MAX_PART = 2**31
-_FETCHED_TOGETHER = 8
-# A worker that its nanny restarts is back within a few seconds.
-_GRACE_SECONDS = 20.0
+_REACH_SECONDS = 1.0
 
 
 def _shifted(read: streaming.Read, first: int, start: int, stop: int) -> Any:
@@ -51,66 +47,11 @@ def _open_share(
     )
 
 
-def _await(client: Any, futures: list[Any]) -> None:
-    """Wait for some tasks. Dask itself would wait for ever for a worker to run them."""
-    from distributed import KilledWorker
-
-    where, deserted = f"the scheduler at {client.scheduler.address}", 0.0
-    for future in futures:
-        while future.status in ("pending", "lost"):
-            try:
-                future.exception(timeout=_GRACE_SECONDS / 20)
-            except TimeoutError:
-                has_workers = client.status == "running" and client.nthreads()
-                deserted = 0 if has_workers else deserted + _GRACE_SECONDS / 20
-            except CancelledError:
-                break
-            if deserted >= _GRACE_SECONDS:
-                raise ConnectionError(
-                    f"Every worker of {where} is gone, and none came back in {_GRACE_SECONDS:g} "
-                    "seconds. Their logs give the cause, often a lack of memory."
-                )
-        is_lost = future.status == "error" and isinstance(future.exception(), KilledWorker)
-        if is_lost or future.cancelled():
-            raise ConnectionError(
-                f"A task was lost: {where} has closed, or its workers die as they run it. Their "
-                "logs give the cause, often a lack of memory."
-            )
-
-
-class _OnWorkers(Parts):
-    def __init__(self, client: Any, futures: Sequence[tuple[Any, Any]]) -> None:
-        self.client, self.futures = client, futures
-
-    def _submit(self, method: str, arguments: Arguments, keep: bool) -> list[Any]:
-        submit = partial(self.client.submit, remote.invoke, pure=False)
-        pairs = zip(self.futures, arguments, strict=True)
-        return [submit(*futures, remote.Sealed(own), method, keep) for futures, own in pairs]
-
-    def call(self, method: str, arguments: Arguments) -> Iterator[Any]:
-        futures = self._submit(method, arguments, False)
-        for start in range(0, len(futures), _FETCHED_TOGETHER):
-            _await(self.client, some := futures[start : start + _FETCHED_TOGETHER])
-            try:
-                yield from self.client.gather(some)
-            except ValueError:
-                # The results before the failed part tell the caller which one that is.
-                yield from (future.result() for future in some)
-
-    def view(self, method: str, arguments: Arguments) -> Parts:
-        pairs = zip(self.futures, self._submit(method, arguments, True), strict=True)
-        return _OnWorkers(self.client, [(data, view) for (data, _), view in pairs])
-
-    def subset(self, numbers: Sequence[int]) -> Parts:
-        return _OnWorkers(self.client, [self.futures[number] for number in numbers])
-
-
 def _gathered(
     client: Any, futures: list[Any], cuts: list[slice], shape: tuple[int, int], axis: int
 ) -> DataMatrix:
-    _await(client, [sparse := client.submit(remote.is_sparse, futures[0])])
-    parts = _OnWorkers(client, [(future, future) for future in futures])
-    return Partitioned(parts, [positions(cut) for cut in cuts], shape, axis, sparse.result())
+    parts, sparse = OnWorkers.of(futures), result_of(client.submit(remote.is_sparse, futures[0]))
+    return Partitioned(parts, [positions(cut) for cut in cuts], shape, axis, sparse)
 
 
 def _cuts(client: Any, length: int, least: int = 1) -> list[slice]:
@@ -122,6 +63,22 @@ def _cuts(client: Any, length: int, least: int = 1) -> list[slice]:
         )
     count = -(-least // workers) * workers
     return spans(length, max(-(-length // count), 1)) or [slice(0, 0)]
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError(
+            "A scheduler needs Dask. In your clone of Cavity, run: pip install '.[cluster]'"
+        ) from None
+    client = Client(address, set_as_default=False, timeout=10)
+    # Behind a tunnel or a firewall, factors have to go through the scheduler.
+    with suppress(OSError):
+        for worker in client.nthreads():
+            client.sync(client.rpc(worker).identity, callback_timeout=_REACH_SECONDS)
+        client.direct_to_workers = True
+    return client
 
 
 def distribute(
@@ -137,19 +94,12 @@ def distribute(
 
     `scheduler` is an address or a `distributed.Client`.
     """
-    try:
-        from distributed import Client
-    except ImportError:
-        raise ValueError(
-            "A scheduler needs Dask. In your clone of Cavity, run: pip install '.[cluster]'"
-        ) from None
-    connected = isinstance(scheduler, Client)
-    client = scheduler if connected else Client(scheduler, set_as_default=False, timeout=10)
+    client = scheduler if is_instance(scheduler, "distributed", "Client") else _connect(scheduler)
     cuts = _cuts(client, shape[axis])
     shares = (
         partial(_open_share, read, cut, shape, axis, line_bytes, memory, chunk) for cut in cuts
     )
-    futures = [client.submit(remote.load, remote.Sealed(share), pure=False) for share in shares]
+    futures = [client.submit(remote.load, remote.sealed(share), pure=False) for share in shares]
     return _gathered(client, futures, cuts, shape, axis)
 
 

@@ -1,35 +1,98 @@
-"""The tasks that run on Dask's workers.
+"""What runs on Dask's workers.
 
 The scheduler opens every task that it passes on. So this module imports nothing slow, and arguments
 travel sealed.
 """
 
+import asyncio
+import ctypes
+import os
 import pickle
-from typing import Any
+import platform
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from cavity.numerics.threads import serial_blas, using_threads
 
+# The options of glibc's `mallopt`: its number, its variable and its value during a call.
+_MALLOC = ((-1, "MALLOC_TRIM_THRESHOLD_", 2**26), (-3, "MALLOC_MMAP_THRESHOLD_", 2**25))
+_MALLOC_DEFAULT = 2**17
 
-class Sealed:
+
+@contextmanager
+def _reusing_memory() -> Iterator[None]:
+    """Dask tells glibc to return freed memory at once. Faulting in each tile doubles a pass."""
+    if _MALLOC[0][1] not in os.environ or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    for option, _, value in _MALLOC:
+        mallopt(option, value)
+    try:
+        yield
+    finally:
+        for option, variable, _ in _MALLOC:
+            mallopt(option, min(int(os.environ.get(variable) or _MALLOC_DEFAULT), 2**31 - 1))
+
+
+def sealed(value: Any) -> bytes:
     """A value that Dask does not look into."""
+    from distributed.protocol.pickle import dumps
 
-    def __init__(self, value: Any) -> None:
-        from distributed.protocol.pickle import dumps
+    return bytes(dumps(value))
 
-        self._pickled = dumps(value)
 
-    def opened(self) -> Any:
-        return pickle.loads(self._pickled)
+class Step(NamedTuple):
+    """A call of a method. Where that makes a view, `number` is the view's name."""
+
+    number: int
+    method: str
+    arguments: bytes
+
+
+class Request(NamedTuple):
+    """Apply `steps` in turn to view `start`, and then forget all views but those `wanted`."""
+
+    start: int
+    steps: Sequence[Step]
+    wanted: set[int]
+
+
+class Reply(NamedTuple):
+    """Without `views`, the worker no longer has what the request starts from."""
+
+    views: set[int] | None = None
+    result: Any = None
+    error: Exception | None = None
 
 
 class Held:
-    """A matrix on a worker, with the size by which Dask decides what to move."""
+    """A part on a worker. It is view 0, and the only one that Dask weighs, spills or moves."""
 
-    def __init__(self, matrix: Any, nbytes: int = 0) -> None:
-        self.matrix, self.nbytes = matrix, nbytes
+    def __init__(self, matrix: Any) -> None:
+        self.views = {0: matrix}
 
     def __sizeof__(self) -> int:
-        return self.nbytes
+        return int(self.views[0].nbytes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Held, (self.views[0],)
+
+    def answer(self, request: Request, threads: int) -> bytes:
+        for number in self.views.keys() - request.wanted - {0, request.start}:
+            del self.views[number]
+        if (result := self.views.get(request.start)) is None:
+            return sealed(Reply())
+        try:
+            with using_threads(threads), serial_blas(), _reusing_memory():
+                for number, method, arguments in request.steps:
+                    result = getattr(result, method)(*pickle.loads(arguments))
+                    if number in request.wanted:
+                        self.views[number] = result
+        except Exception as error:
+            return sealed(Reply(set(self.views), error=error))
+        return sealed(Reply(set(self.views), result))
 
 
 def _worker() -> Any:
@@ -41,21 +104,29 @@ def _worker() -> Any:
 def hold(x: Any) -> Held:
     from cavity.operators.local import local_matrix
 
-    matrix = local_matrix(x)
-    return Held(matrix, matrix.nbytes)
+    return Held(local_matrix(x))
 
 
-def load(share: Sealed) -> Held:
+def load(share: bytes) -> Held:
     """`share` is a function of the worker's memory limit that opens its part of a file."""
-    return hold(share.opened()(_worker().memory_manager.memory_limit))
+    return hold(pickle.loads(share)(_worker().memory_manager.memory_limit))
 
 
 def is_sparse(held: Held) -> bool:
-    return bool(held.matrix.is_sparse)
+    return bool(held.views[0].is_sparse)
 
 
-def invoke(data: Held, view: Held, arguments: Sealed, method: str, keep: bool) -> Any:
-    """`data` is named only so that the task runs where the bytes behind `view` are."""
-    with using_threads(_worker().state.nthreads), serial_blas():
-        result = getattr(view.matrix, method)(*arguments.opened())
-    return Held(result) if keep else result
+class Agent:
+    """A Dask actor beside a part. A call to it needs no task, and no turn of the scheduler."""
+
+    def __init__(self, key: bytes, _: Held) -> None:
+        # The part is named so that the actor starts where it is. Held here, it could not spill.
+        self.key, self.worker = pickle.loads(key), _worker()
+
+    async def answer(self, request: bytes) -> bytes:
+        worker = self.worker
+        if self.key not in worker.data:
+            return sealed(Reply())
+        work = worker.data[self.key].answer, pickle.loads(request), worker.state.nthreads
+        # The parts of one worker take turns, each on all of its threads.
+        return await asyncio.get_running_loop().run_in_executor(worker.executors["actor"], *work)
