@@ -129,4 +129,6 @@ class Agent:
             return sealed(Reply())
         work = worker.data[self.key].answer, pickle.loads(request), worker.state.nthreads
         # The parts of one worker take turns, each on all of its threads.
-        return await asyncio.get_running_loop().run_in_executor(worker.executors["actor"], *work)
+        loop = asyncio.get_running_loop()
+        reply: bytes = await loop.run_in_executor(worker.executors["actor"], *work)
+        return reply
