@@ -1,6 +1,7 @@
 """A file four times the memory that the process may use, and a file read by Dask workers."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -57,9 +58,12 @@ def _on_workers(folder):
 
     path, _ = inputs.bed(folder, 10_000, 40_000, 10)
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    runs = []
+    runs, environment = [], dict(os.environ)
     for _ in range(3):
         with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+            # Dask leaves its workers' settings here, which would slow the commands down.
+            os.environ.clear()
+            os.environ.update(environment)
             shared = folder / "shared", "--scheduler", cluster.scheduler_address
             # The first job also has the workers load the kernels.
             jobs = (folder / "alone",), shared, shared
