@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import nnls
+from scipy.special import ndtr
 from sklearn.metrics import adjusted_rand_score
 
 import cavity
 import cavity.files
-from cavity.denoising.unimodality import has_dip
+from cavity.denoising.unimodality import _nonnegative_least_squares, has_dip
 from cavity.operators.streaming import passes
 
 
@@ -142,6 +144,20 @@ def test_noise_is_one_group(rank):
     assert fit.groups(fit.project(x[:3] + 1)).probabilities.tolist() == [[1.0]] * 3
     with pytest.raises(ValueError, match="project"):
         fit.groups(x)
+
+
+@pytest.mark.parametrize("noise", [0.05, 1, 8])
+def test_nonnegative_least_squares_fits_as_well_as_scipys_from_any_start(noise):
+    rng, bins = np.random.default_rng(0), np.arange(32)
+    for mode in bins:
+        ends = np.sort([bins, np.full(32, mode)], axis=0)[..., None] + [[[-0.5]], [[0.5]]]
+        shapes = np.tile(ndtr((ends[1] - bins) / noise) - ndtr((ends[0] - bins) / noise), (2, 1))
+        target = rng.poisson(100 * np.sin(bins / rng.uniform(3, 20)) ** 2).astype(float)
+        weights = rng.random(64) * (rng.random(64) < 0.1) * (bins.repeat(2) < 16)
+        _nonnegative_least_squares(np.vstack([shapes, target]), 32, weights, np.empty((131, 64)))
+        least = nnls(shapes.T, target, maxiter=5000)[1]
+        assert weights.min() >= 0
+        assert np.linalg.norm(target - weights @ shapes) == pytest.approx(least, rel=1e-3)
 
 
 def test_a_dip_that_the_noise_fills_is_seen_and_a_shallow_one_is_not():

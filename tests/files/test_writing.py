@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cavity.files.dataset import strings
+from cavity.files.numerals import number_lines
 from cavity.files.writing import atomic_file, json_text, output_folder, write_csv
 
 
@@ -79,6 +80,19 @@ def test_names_stay_text_in_a_spreadsheet(tmp_path):
         rows = list(csv.reader(file))
     assert [row[0] for row in rows] == ["'+name", "'=1+1", "'@x", "'-2+3", *names[3:5], "d\n=e"]
     assert rows[1][1:] == ["-0.5", "-0.5"]
+
+
+@pytest.mark.parametrize("figures", [6, 9])
+def test_numbers_are_written_as_printf_writes_them(figures):
+    rng = np.random.default_rng(0)
+    edges = np.outer(10.0 ** np.arange(-12, 13), [1, -1.5, 1 - 1e-12, 1 - 3e-9, 1 - 3e-6]).ravel()
+    extremes = [0, np.inf, -np.inf, 5e-324, np.finfo(float).max]
+    wide = rng.standard_normal(3000) * 10.0 ** rng.integers(-300, 300, 3000)
+    values = np.r_[edges, extremes, wide, rng.lognormal(0, 8, 3000)].reshape(-1, 2)
+    assert number_lines(values, figures, ";") == [
+        f"{a:.{figures}g};{b:.{figures}g}" for a, b in values
+    ]
+    assert number_lines(np.array([[np.nan, -0.0, np.nan]]), figures, ",") == [",0,"]
 
 
 def test_json_is_strict():

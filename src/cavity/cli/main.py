@@ -1,7 +1,9 @@
 """The `cavity` command: its subcommands, and how it ends."""
 
+import atexit
 import codecs
 import errno
+import gc
 import io
 import os
 import signal
@@ -16,6 +18,7 @@ from cavity.numerics.control_groups import cpu_quota
 BAD_INPUT = 2
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _LIKENESSES = {"×": "x", "−": "-", "–": "-", "±": "+/-", "≤": "<=", "≥": ">="}
 
 # The help lines are here so that `cavity --help` imports no command.
@@ -72,6 +75,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _prepare_process() -> None:
+    # Imports make objects by the hundred thousand, and hardly any garbage. Searching them for
+    # cycles, at the usual pace and again on the way out, would take a third of a short job.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     # A job scheduler or a closed terminal ends a job with these, which would leave scratch files.
     for name in ("SIGTERM", "SIGHUP"):
         # Under nohup a hang-up stays ignored.

@@ -1,6 +1,7 @@
 """The result of `denoise`."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
@@ -306,7 +307,7 @@ class Fit(Projection):
         with serial_blas():
             onto, loadings, rates = self._sparse_rotation
             scores = self._of_this_fit(samples).scores @ onto
-            return Programmes(scores, loadings.copy(), rates.copy(), self._selection())
+            return Programmes(scores, loadings.copy(), rates.copy(), copy(self._selection))
 
     @cached_property
     def _sparse_rotation(self) -> Rotation:
@@ -322,6 +323,7 @@ class Fit(Projection):
             fields = replace(fields, dilution=slopes)
         return [fields]
 
+    @cached_property
     def _selection(self) -> Array | None:
         are_genotypes = self.alleles is not None or self.calibration.bounds == (0, 2)
         if not are_genotypes or self.assays or (fields := self.calibration.loading_fields) is None:

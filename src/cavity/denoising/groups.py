@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cavity.denoising.dividing import divide
 from cavity.denoising.samples import JointEvidence
 from cavity.files.messages import counted
 from cavity.numerics.spans import spans
@@ -44,9 +45,6 @@ class Grouping:
 
     @staticmethod
     def learn(evidence: JointEvidence) -> "Grouping":
-        # It needs scipy.optimize, which is slow to import.
-        from cavity.denoising.dividing import divide
-
         places, columns = _complete(evidence.rows.seen)
         rows = evidence.rows.values[np.ix_(places, columns)]
         precisions, guide = evidence.rows.precisions[places], evidence.guide[places]

@@ -13,7 +13,8 @@ from cavity.numerics.types import Array
 from cavity.priors.learning.noisy import joined
 from cavity.priors.mixture import Mixture
 from cavity.priors.named import Gaussian
-from cavity.theory.predictions import state_evolution
+from cavity.theory.evolution.options import AmpOptions
+from cavity.theory.spiked.evolution import predict_spiked
 
 # Features differ in weight. Classes of this many sizes keep most of what that does to a prior.
 _WEIGHT_CLASSES = 3
@@ -75,7 +76,7 @@ class LearntModel:
         return self._errors(self.model)
 
     def _errors(self, model: SpikedRectangular | SpikedWigner) -> Array:
-        overlap = state_evolution(model, denoiser=_BAYES).overlap
+        overlap = predict_spiked(model, AmpOptions(denoiser=_BAYES)).overlap
         if isinstance(model, SpikedRectangular):
             overlap, prior = overlap[0], model.prior_u
         else:

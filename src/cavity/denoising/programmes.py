@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
 
 from cavity.denoising.components import fixed_signs
 from cavity.denoising.loading_fields import LoadingFields
 from cavity.files.messages import counted
+from cavity.numerics.tails import normal_cdf
 from cavity.numerics.threads import parallel_map
 from cavity.numerics.types import Array
 from cavity.priors.learning import learner, search
@@ -196,5 +196,5 @@ def _signed(z: Array) -> tuple[Array, Array]:
     own = prior.means + passed * (z - prior.means)
     means = (shares * own).sum(axis=0)
     is_null = (np.abs(prior.means) < _NULL) & (spreads < _NULL**2)
-    wrong = ndtr((_NULL * is_null.any() - np.sign(means) * own) / np.sqrt(passed))
+    wrong = normal_cdf((_NULL * is_null.any() - np.sign(means) * own) / np.sqrt(passed))
     return means, (shares * np.maximum(wrong, is_null)).sum(axis=0).clip(0, 1)

@@ -4,9 +4,9 @@ It is the statistic of pcadapt (Luu, Bazin and Blum 2017), on loadings that no p
 """
 
 import numpy as np
-from scipy.special import chdtr, chdtrc, chdtri
 
 from cavity.denoising.loading_fields import LoadingFields
+from cavity.numerics.tails import chi_square_cut, chi_square_tail
 from cavity.numerics.types import Array
 
 # Drift is far from Gaussian in rarer alleles, and its size depends a little on the frequency.
@@ -31,19 +31,21 @@ def selection_p_values(fields: LoadingFields, frequencies: Array, explained: Arr
     shares = explained.clip(1e-9, 0.999)
     stretch = -np.log1p(-shares) / shares
     values, variances = fields.values * np.sqrt(stretch)[:, None], fields.variances * stretch
+    cut = chi_square_cut(k, 1 - _TRUSTED)
     for at in np.array_split(tested[np.argsort(minor[tested], kind="stable")], classes):
-        p_values[at] = chdtrc(k, _distances(values[at], variances[at], fields.noise))
+        p_values[at] = chi_square_tail(k, _distances(values[at], variances[at], fields.noise, cut))
     return p_values
 
 
-def _distances(values: Array, variances: Array, noise: Array) -> Array:
+def _distances(values: Array, variances: Array, noise: Array, cut: float) -> Array:
     """Squared Mahalanobis distances under drift and each marker's own noise."""
     values, k = values @ np.linalg.inv(np.linalg.cholesky(noise)).T, len(noise)
-    cut, held = chdtri(k, 1 - _TRUSTED), np.ones(len(values), bool)
-    lost = 1.0
+    held, lost, typical = np.ones(len(values), bool), 1.0, np.median(variances)
+    kept = (1 - chi_square_tail(k + 2, np.array([cut]))[0]) / _TRUSTED
     for _ in range(_STEPS):
-        spreads, axes = np.linalg.eigh(values[held].T @ values[held] / held.sum() / lost)
-        drift = (spreads - np.median(variances)).clip(0)
-        distances = ((values @ axes) ** 2 / (drift + variances[:, None])).sum(axis=1)
-        held, lost = distances < cut, chdtr(k + 2, cut) / _TRUSTED
+        trusted = values.compress(held, axis=0)
+        spreads, axes = np.linalg.eigh(trusted.T @ trusted / len(trusted) / lost)
+        drift = (spreads - typical).clip(0)
+        distances = ((axes.T @ values.T) ** 2 / (drift[:, None] + variances)).sum(axis=0)
+        held, lost = distances < cut, kept
     return np.asarray(distances)

@@ -20,6 +20,8 @@ from cavity.numerics.types import Array
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\n")
 _NEEDS_CARE = re.compile(r'[,"\r\n]|^[-=+@\t]')
+# Looking for these in a whole column is far faster than looking at each cell.
+_SIGNS_OF_CARE = (*',"\r\n', *("\0" + start for start in _FORMULA_STARTS))
 _CELLS_AT_ONCE = 1 << 18
 
 
@@ -62,27 +64,31 @@ def write_csv(path: Path, header: Sequence[str], columns: Sequence[Array]) -> No
 
     Numbers get nine figures, and NaN is an empty cell.
     """
-    vectors = [vector for part in columns for vector in np.atleast_2d(np.asarray(part).T)]
-    step = max(1, _CELLS_AT_ONCE // len(vectors))
+    parts = [np.atleast_2d(np.asarray(part).T).T for part in columns]
+    step = max(1, _CELLS_AT_ONCE // sum(part.shape[1] for part in parts))
     with text_file(path) as file:
         file.write(",".join(map(_text_cell, header)) + "\n")
-        for start in range(0, len(vectors[0]), step):
-            forms, cells = zip(
-                *(_cells(each[start : start + step]) for each in vectors), strict=True
-            )
-            # One format for a whole line is twice as fast as the csv module.
-            lines = map(",".join(forms).__mod__, zip(*cells, strict=True))
-            file.write("\n".join(line or '""' for line in lines) + "\n")
+        for start in range(0, len(parts[0]), step):
+            cells = [each for part in parts for each in _cells(part[start : start + step])]
+            lines = map(",".join, zip(*cells, strict=True))
+            file.write("\n".join([line or '""' for line in lines]) + "\n")
 
 
-def _cells(vector: Array) -> tuple[str, list[object]]:
-    """A printf format, and the values to put in it."""
-    if vector.dtype.kind != "f":
-        return "%s", [_text_cell(v) if isinstance(v, str) else v for v in vector.tolist()]
-    values = (vector + 0.0).tolist()
-    if np.isnan(vector).any():
-        return "%s", ["" if value != value else f"{value:.9g}" for value in values]
-    return "%.9g", values
+def _cells(block: Array) -> list[list[str]]:
+    """The text of each column. Floats come as one, with their commas."""
+    if block.dtype.kind == "f" and block.size:
+        from cavity.files.numerals import number_lines
+
+        return [number_lines(block, 9, ",")]
+    return [_column(values) for values in block.T.tolist()]
+
+
+def _column(values: list[object]) -> list[str]:
+    cells = list(map(str, values))
+    whole = "\0" + "\0".join(cells)
+    if any(each in whole for each in _SIGNS_OF_CARE):
+        return [_text_cell(v) if isinstance(v, str) else str(v) for v in values]
+    return cells
 
 
 def _text_cell(name: str) -> str:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from cavity.files.dataset import Dataset, spellings
 from cavity.files.messages import counted
@@ -62,6 +61,8 @@ class Neighbourhood:
         return bool(np.mean(distances <= reach[links.row]) > share + _ECHOED)
 
     def silenced(self) -> "Neighbourhood":
+        from scipy import sparse
+
         return Neighbourhood(sparse.csr_array(self.steps.shape, dtype=np.float32), _ECHO)
 
     def smoothed(self, block: Array, at: Array) -> Array:
@@ -95,6 +96,8 @@ class Neighbourhood:
 
 def neighbourhood(given: Any, dataset: Dataset, batches: Array | None) -> Neighbourhood:
     """From a graph, or from coordinates. Each batch is taken to have a frame of its own."""
+    from scipy import sparse
+
     n = dataset.shape[0]
     sections = np.zeros(n, int) if batches is None else np.unique(batches, return_inverse=True)[1]
     if is_instance(given, "pandas", "DataFrame") and given.shape[0] == n != given.shape[1]:
@@ -175,6 +178,8 @@ def _places(names: Array | None, size: int, dataset: Dataset) -> Array:
 
 
 def _linked(sources: Array, targets: Array, n: int) -> Any:
+    from scipy import sparse
+
     apart = sources != targets
     links = sparse.csr_array((apart[apart], (sources[apart], targets[apart])), shape=(n, n))
     return links + links.T

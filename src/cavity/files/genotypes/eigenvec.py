@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cavity.files.numerals import number_lines
 from cavity.files.writing import text_file
 from cavity.numerics.types import Array
 
@@ -17,6 +18,6 @@ def write_eigenvec(path: Path, families: Array | None, samples: Array, scores: A
     columns = [f"PC{at + 1}" for at in range(scores.shape[1])]
     with text_file(path) as file:
         file.write("#" + "\t".join([*ids, *columns]) + "\n")
-        for *names, row in zip(*(x.tolist() for x in (*ids.values(), scores)), strict=True):
-            cells = ["_".join(name.split()) for name in names] + [f"{value:.6g}" for value in row]
+        names = [["_".join(name.split()) for name in each.tolist()] for each in ids.values()]
+        for cells in zip(*names, number_lines(scores, 6, "\t"), strict=True):
             file.write("\t".join(cells) + "\n")

@@ -7,6 +7,9 @@ spreads[c, a]. Rows lie along the last axis, so that loops over them vectorise.
 
 import numpy as np
 
+# `np.dot` in a kernel calls SciPy's BLAS, which `serial_blas` can limit only once it is loaded.
+import scipy.linalg  # noqa: F401
+
 from cavity.numerics.compiled import kernel
 from cavity.numerics.types import Array
 
