@@ -43,6 +43,13 @@ def amp(
     `cavity.state_evolution` predicts the result. An option that the model's algorithm lacks is
     refused by name.
 
+    Without `steps`, Bayes and polynomial AMP take at most 300 steps, and add damping if they
+    oscillate. Other denoisers take at most 100, and VAMP is damped by 0.4. Above the spectral
+    threshold a prior's mean counts as zero if it is under 10⁻³ of its root mean square, or without
+    `steps` under 4/√n of it. The sign of an eigenvector, and the rotation among equal spikes, are
+    chosen by maximum likelihood. Bayes and polynomial AMP rescale a given start to minimise its
+    error. In the rectangular model the start is that of u.
+
     Parameters
     ----------
     data

@@ -28,6 +28,11 @@ class MEstimator:
     `loss(y, z)`. `penalty` is None or a function `penalty(w)`. Functions act entry by entry, and
     are finite and convex. They need no derivative.
 
+    Sur and Candès (2019) write α for the prediction's `bias`, σ for `sd` · √alpha, and λ for
+    `proximal_step`. Smooth functions give about six digits, and those with kinks about three. The
+    coefficients need a mean square of 0.001 or more. A design may have any scale, but its entries
+    must be centred and independent.
+
     Examples
     --------
     >>> import cavity

@@ -20,6 +20,9 @@ class State:
     """The second argument of `denoiser(x, state)`, where x = `mean` · θ + N(0, `variance`).
 
     With vector iterates x is n × r, `mean` is r × k and `variance` is r × r.
+
+    A second argument whose default is not None keeps that default. A run estimates `variance` from
+    its iterates. Pass arrays and randomness through `side`.
     """
 
     step: int

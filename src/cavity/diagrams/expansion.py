@@ -208,6 +208,9 @@ class Diagram(Expansion):
 
     Nothing is divided by the number of automorphisms. Isomorphic diagrams are equal.
 
+    The names are "root", "edge", "path", "cherry", "loop", "double", "triple", "triangle" and
+    "square".
+
     Parameters
     ----------
     edges

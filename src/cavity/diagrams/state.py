@@ -38,6 +38,8 @@ class State(Arithmetic, Drawable):
     `+`, `-`, `*` and `**` are entrywise. The trees are listed only when asked for: moments,
     covariances and equality do without them.
 
+    With float coefficients, `==` allows a relative difference of about 10⁻⁶.
+
     Parameters
     ----------
     trees

@@ -52,6 +52,9 @@ def bounds(model: Model, degree: int, *, target: Target = None, solved: int = SO
     to cover rounding. Where AMP works with a mixture fitted to the prior, as for a sample, the
     lower bound is widened by 1e-3.
 
+    At very high degrees the upper bound levels off above AMP's error, and under a strong signal the
+    two bounds stay apart. With a fitted mixture the lower bound is not rigorous.
+
     Parameters
     ----------
     model, target

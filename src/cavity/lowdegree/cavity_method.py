@@ -89,6 +89,10 @@ def compare_iterations(
 ) -> Iterations:
     """Run edge messages, fresh matrices, AMP and uncorrected products on one random problem.
 
+    The messages leave out their recipient, and follow state evolution. So do the fresh matrices,
+    with other entries, and AMP, whose entries are within 1/n of the messages in mean square.
+    Uncorrected products do neither.
+
     Parameters
     ----------
     model

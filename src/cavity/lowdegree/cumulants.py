@@ -43,6 +43,10 @@ def cumulant_bound(
 
     It is close for a sparse prior under a weak signal. Elsewhere it may be 0, which says nothing.
 
+    A polynomial explains at most Σ κ_G² / G!, where κ_G is the joint cumulant of ψ(θ_1) and the
+    spike's entries on a multigraph G. The sums are in ball arithmetic and the result is rounded
+    down, so it is as good as the prior's moments.
+
     Parameters
     ----------
     model, n, target

@@ -22,6 +22,9 @@ class EntrywiseNoise:
 
     `channel` is one of `cavity.channels`, or a `scipy.stats` distribution of additive noise.
 
+    It takes any spiked model and every option of `amp`. `equivalent` is the Gaussian model with the
+    same predictions, whose samples can be matrix-free.
+
     Examples
     --------
     >>> import cavity

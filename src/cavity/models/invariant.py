@@ -20,6 +20,12 @@ class InvariantNoise:
     `spectrum` is a `channels.Spectrum`, a bounded `scipy.stats` distribution, or eigenvalues. The
     semicircle gives `model` itself.
 
+    Optimal OAMP starts from "mean" or "spectral", and takes no `side`. Free-cumulant AMP takes any
+    denoiser and start, and is predicted for at most 50 steps. Its spectral start sums a series in
+    the cumulants, and is refused where that diverges, as for a uniform spectrum with the outlier
+    near the bulk. Neither takes `damping`. If the density does not fall to 0 at the top of the
+    spectrum, the spectral threshold is 0.
+
     Examples
     --------
     >>> import cavity

@@ -27,6 +27,10 @@ class Joint:
     `BlockModel`, with one scalar prior. In a block model of two groups θ is the label, standardised
     and positive in group 0: `Rademacher()`, or `TwoPoint(share of group 0)`.
 
+    With q = Q(γ), a symmetric matrix or a network adds snr q to γ, a rectangular one alpha snr
+    Q_v(snr q), a tensor of order k snr q^(k - 1), and a scalar channel snr. The denoiser is Bayes,
+    and arrays whose noise is far from variance 1 are refused.
+
     Examples
     --------
     >>> import cavity

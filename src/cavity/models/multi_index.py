@@ -26,6 +26,17 @@ class MultiIndex:
     `link` is "product" (z₁z₂), "parity" (the sign of the product of all z), "committee" (the sign
     of the sum of their signs), or a function of an array whose last axis is (z₁, z₂).
 
+    The thresholds in alpha are:
+
+    - "product": weak recovery from 0.593751, and without noise perfect recovery from 2.
+    - "parity": at rank 2, weak recovery from π²/4 with no hard phase. At rank 3, hard from 9.6 on.
+    - "committee": weak recovery from 0. At rank 2 the units part from about 2, with no hard phase.
+      At rank 3 they could from 11, and do under AMP from 19.
+
+    A link of your own needs noise of a twentieth of its variance or more. A run starts from faint
+    noise, and ends where the prediction does. To match step by step, give both `start=0.1`, an
+    overlap with the truth.
+
     Examples
     --------
     >>> import cavity

@@ -25,6 +25,13 @@ class VarianceProfile:
     With a `SpikedRectangular` model, `variances` has a row for each block of rows and a column for
     each block of columns, and `fractions` is a pair.
 
+    Bayes AMP takes any number of blocks, and alone takes `damping` or a rectangular model. Another
+    `denoiser` or `start`, or `side`, takes up to 32 blocks, and the denoiser is called on each with
+    that block's `state`. `limits` and `thresholds` take up to 128, and average overlaps over the
+    rows. They assume that the Bayes-optimal fixed point is the least or the greatest stable one, or
+    is reached from a start that is informed on the first or last blocks. A prior of mean zero needs
+    an snr above the prediction's `spectral_threshold`.
+
     Examples
     --------
     >>> import cavity

@@ -21,6 +21,10 @@ def as_prior(prior: Any, name: str = "prior") -> Mixture:
     - an object with `sample(n, seed)` and `posterior(h, gamma)`, and if it likes `moment(order)`;
     - a `scipy.stats` distribution of finite variance;
     - a sample, as n numbers or n × k, which stands for its empirical law.
+
+    A law gets a fitted mixture of 50 to 150 components. A discrete law or a sample with at most 128
+    values is kept exactly, and in a larger one a value that makes up 1% or more stays an atom. The
+    two methods are compared on 200,000 draws, and `posterior` may divide by γ.
     """
     if isinstance(prior, Mixture):
         return prior

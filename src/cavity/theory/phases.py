@@ -54,6 +54,9 @@ class PhaseDiagram:
 def phase_diagram(family: Callable[..., Any], /, **axes: Any) -> PhaseDiagram:
     """The phases of a family of models, on a grid of one or two of its arguments.
 
+    Without an axis of snr each cell costs one call of `thresholds`. A diagram may have 20,000 such
+    calls and 10⁶ cells.
+
     Parameters
     ----------
     family

@@ -198,6 +198,10 @@ def _evolution(model: Any, options: AmpOptions) -> Prediction:
 def limits(model: Any) -> Limits:
     """The errors of AMP and of the best estimator of any cost, as n → ∞.
 
+    snr (E Θ²)² may be from 0 to 10²⁰, and alpha from 10⁻¹² to 10¹². Exact responses can fall to
+    algebra within a hard phase, as noiseless phase retrieval does to lattice reduction. The
+    result's `note` then says so.
+
     Parameters
     ----------
     model

@@ -55,6 +55,10 @@ class Likelihood(OutputChannel):
     `values` lists the possible responses of a discrete channel. Otherwise P is a density, on the
     real line or on the interval `between`. Sampling and theory need P to be normalised.
 
+    With `values`, thresholds have six digits, if no response is confined to a window narrower than
+    0.1% of |z|. A density is tabulated, which gives two, and predictions resolve its noise down to
+    a variance of 10⁻⁴ E z².
+
     Examples
     --------
     >>> import numpy as np

@@ -89,6 +89,8 @@ def wigner_distance(
 ) -> WignerDistance:
     """Test whether state evolution from the all-ones vector can be trusted on a matrix.
 
+    A pass covers only small diagrams. Near 100 rows, a Gaussian matrix fails now and then.
+
     Parameters
     ----------
     matrix

@@ -29,6 +29,19 @@ def expand(
 ) -> Any:
     """Expand a polynomial iteration in diagrams.
 
+    The function may use:
+
+    - entrywise polynomials, also by `np.square`, `np.polyval` and `np.polynomial.Polynomial`;
+    - products such as `a @ x`, `x @ a`, `np.linalg.matrix_power` and `(a + np.outer(u, v) / n) @
+      x`;
+    - entrywise powers of the matrix and its diagonal: `a**2 @ x`, `np.diag(a)`, `np.trace(a)`;
+    - sums and averages: `x.mean()`, `x.sum()`, `x @ y`, `x.var()`;
+    - in the limit only, roots of averages and division by them, as in `x / x.std()`.
+
+    n is `x.size`, `a.shape[0]` or, in the function's own module, `len(x)`. `x / 3` stays exact,
+    while a float makes the coefficients floats. t products need 2t `cumulants`. Exact expansions
+    are for symmetric matrices, and have no other vector than `one`.
+
     Parameters
     ----------
     function
