@@ -65,6 +65,18 @@ def test_the_walk_finds_each_cell_type_in_both_batches(walk):
     assert (shown["fit"].rank, shown["uncorrected"].rank) == (3, 4)
 
 
+def test_the_walk_joins_10x_folders_into_the_file_that_it_starts_from(tmp_path, monkeypatch):
+    scanpy = pytest.importorskip("scanpy")
+    monkeypatch.chdir(tmp_path)
+    run_command("python examples/walk_files.py single-cells")
+    whole = scanpy.read_h5ad(Path("cells.h5ad").rename("whole.h5ad"))
+    Path("join.py").write_text(blocks(ROOT / "docs" / "single-cells.md", "py")[0], encoding="utf-8")
+    runpy.run_path("join.py")
+    joined = scanpy.read_h5ad("cells.h5ad")[whole.obs_names + "-" + whole.obs["batch"].astype(str)]
+    assert list(joined.obs["batch"]) == list(whole.obs["batch"])
+    assert (joined.X != whole.X).nnz == 0
+
+
 def test_the_walk_puts_one_true_variant_in_each_credible_set(walk):
     walk("fine-mapping")
     for folder, least in (("mapped", 3), ("from_summary", 2)):
