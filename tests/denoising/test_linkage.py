@@ -80,6 +80,17 @@ def test_distant_partners_are_found_without_comparing_all_pairs(monkeypatch):
     assert sum(pairs) < 0.3 * 12_000**2 / 2
 
 
+def test_a_sparing_search_follows_partners_at_a_fixed_distance():
+    """As in the pixels of an image, whose rows are 200 long."""
+    x = np.random.default_rng(0).standard_normal((2200, 100))
+    units = partners.unit_lines(x[200:] + x[:-200], np.ones(100))[0]
+    lines, places = partners.UnitLines.of(units, units[:96], 100), np.arange(2000)
+    found = partners.earlier_partners(lines, places, np.array([16.0]), reach=256)
+    assert np.mean(found.lines[256:, 0] == places[256:] - 200) > 0.8
+    assert_allclose(found.band[1:, 0], (units[1:] * units[:-1]).sum(axis=1), atol=1e-6)
+    assert np.mean(found.band[:, 100] == 0) > 0.5
+
+
 def test_unlinked_data_learn_no_filter(monkeypatch):
     monkeypatch.setattr(vecchia, "learn", None)
     for n, p in ((200, 100), (2000, 100), (200, 5000)):

@@ -7,6 +7,7 @@ import pytest
 from scipy.optimize import linear_sum_assignment
 
 import cavity
+from cavity.denoising.varimax import varimax
 
 SIZE = 50
 
@@ -65,6 +66,13 @@ def test_programmes_may_share_features_and_go_together():
     assert np.linalg.norm(found.scores @ found.loadings.T - signal) < 0.15 * np.linalg.norm(signal)
     new = fit.programmes(fit.project(x[500:])).scores[:, order]
     assert np.diag(np.corrcoef(new.T, activities[500:].T), 4).min() > 0.95
+
+
+def test_varimax_undoes_a_turn_of_sparse_loadings():
+    rng = np.random.default_rng(0)
+    sparse = np.eye(5)[np.arange(200) % 5] * rng.normal(size=(200, 1))
+    turn = np.linalg.qr(rng.normal(size=(5, 5)))[0]
+    assert np.abs(turn @ varimax(sparse @ turn)).max(axis=0).min() > 0.9999
 
 
 def test_rates_hold_for_dense_loadings():

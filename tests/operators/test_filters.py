@@ -28,6 +28,15 @@ def test_products_and_solutions_are_those_of_the_matrix(transposed):
     assert_allclose(scaled, factors[:, None] * filter.times(block))
 
 
+def test_the_share_of_a_span_is_the_product_with_its_rows_alone():
+    rng = np.random.default_rng(0)
+    (filter, dense), block = random_filter(rng, 50), rng.normal(size=(50, 3))
+    for span in (slice(0, 7), slice(30, 32), slice(20, 50)):
+        first, found = filter.share_of(block, span)
+        whole = np.pad(found, ((first, 50 - span.stop), (0, 0)))
+        assert_allclose(whole, dense[span].T @ block[span], atol=1e-14)
+
+
 @pytest.mark.parametrize("side", [0, 1])
 def test_a_filtered_operator_is_the_filtered_matrix(side):
     rng = np.random.default_rng(0)

@@ -20,6 +20,9 @@ from cavity.theory.spiked.evolution import predict_spiked
 _WEIGHT_CLASSES = 3
 _STANDARD_ERRORS = 5
 _BAYES = Bayes(particles=3000)
+# For the rows and the columns. A forecast is a ratio of two errors on the same particles, and these
+# leave it within 3% of what ten times as many give.
+_SIDES = Bayes(particles=2000), Bayes(particles=1000)
 # A component at the threshold may fall under it in the model, where its odds would be infinite.
 _MAX_ERROR = 0.98
 
@@ -76,11 +79,11 @@ class LearntModel:
         return self._errors(self.model)
 
     def _errors(self, model: SpikedRectangular | SpikedWigner) -> Array:
-        overlap = predict_spiked(model, AmpOptions(denoiser=_BAYES)).overlap
         if isinstance(model, SpikedRectangular):
-            overlap, prior = overlap[0], model.prior_u
+            prior = model.prior_u
+            overlap = predict_spiked(model, AmpOptions(denoiser=_SIDES)).overlap[0]
         else:
-            prior = model.prior
+            prior, overlap = model.prior, predict_spiked(model, AmpOptions(denoiser=_BAYES)).overlap
         known, power = (
             np.diag(self.onto.T @ np.atleast_2d(each) @ self.onto)
             for each in (overlap, prior.power)

@@ -8,16 +8,18 @@ import numpy as np
 
 from cavity.denoising.components import fixed_signs
 from cavity.denoising.loading_fields import LoadingFields
+from cavity.denoising.varimax import varimax
 from cavity.files.messages import counted
+from cavity.numerics.compiled import lean_kernel
+from cavity.numerics.factors import row_squares
 from cavity.numerics.tails import normal_cdf
 from cavity.numerics.threads import parallel_map
 from cavity.numerics.types import Array
 from cavity.priors.learning import learner, search
 from cavity.priors.learning.noisy import NoisyMixture, joint_posterior
 
-_VARIMAX_STEPS, _SETTLED = 200, 1e-6
 _OBLIQUE_ROUNDS, _OBLIQUE_STEPS, _SWEEPS = 2, 25, 60
-_STILL, _GRID = 3e-3, 301
+_STILL, _GRID = 3e-3, 501
 # In deviations of the noise. A smaller loading cannot be told from 0, and counts as 0.
 _NULL = 0.7
 
@@ -59,7 +61,7 @@ def sparse_rotation(
     loadings, rates = loadings.copy(), np.full(loadings.shape, 1.0 if fields else np.nan)
     if not detected:
         return Rotation(onto, loadings, rates)
-    turn = _sparsest(fields) if fields else _varimax(loadings[:, at])
+    turn = _sparsest(fields) if fields else varimax(loadings[:, at])
     turned = loadings[:, at] @ turn
     if fields:
         parts = zip(*(_posterior(each.times(turn).centred()) for each in fields), strict=True)
@@ -106,20 +108,7 @@ def _whitened_varimax(rows: Array, counts: Array, noise: Array) -> Array:
     rows = rows / np.sqrt(squares + 4 * len(noise))
     values, vectors = np.linalg.eigh((rows.T * counts) @ rows)
     whitener = (vectors / np.sqrt(values.clip(1e-24 * values[-1]))) @ vectors.T
-    return np.asarray(whitener @ _varimax(rows @ whitener * counts[:, None] ** 0.25))
-
-
-def _varimax(loadings: Array) -> Array:
-    """The orthogonal matrix under which the squared loadings vary most (Kaiser 1958)."""
-    turn, last = np.eye(loadings.shape[1]), 0.0
-    for _ in range(_VARIMAX_STEPS):
-        turned = loadings @ turn
-        squares = turned * turned
-        left, values, right = np.linalg.svd(loadings.T @ (turned * (squares - squares.mean(0))))
-        turn, gain, last = left @ right, values.sum() - last, values.sum()
-        if gain <= _SETTLED * last:
-            break
-    return turn
+    return np.asarray(whitener @ varimax(rows @ whitener * counts[:, None] ** 0.25))
 
 
 def _oblique(rows: Array, counts: Array, noise: Array, first: bool) -> Array:
@@ -131,21 +120,19 @@ def _oblique(rows: Array, counts: Array, noise: Array, first: bool) -> Array:
     learn = _heavy_tailed if first else _prior
     priors = tuple(parallel_map(lambda z: learn(z, counts), [*(rows @ turn).T]))
     # A table of the posteriors serves every step.
-    reach = np.arcsinh(2 * np.abs(rows @ turn).max() + 8)
-    grid = np.sinh(np.linspace(-reach, reach, _GRID))
+    reach = (2 * np.abs(rows @ turn).max() + 9) ** 0.25 - 1
+    places = np.linspace(-reach, reach, _GRID)
+    grid = np.sign(places) * ((1 + np.abs(places)) ** 4 - 1)
     given = np.tile(grid[:, None], len(turn)), np.ones(_GRID), np.eye(len(turn))
     table = joint_posterior(priors, *given)
+    lines = np.array((table.means.T - table.variances.T * grid, table.variances.T), order="C")
+    columns, roots = np.array(rows.T, order="C"), np.sqrt(counts)
     for _ in range(_OBLIQUE_STEPS):
-        z = rows @ turn
-        nearest = (
-            np.rint((np.arcsinh(z) / reach + 1) * (_GRID - 1) / 2).clip(0, _GRID - 1).astype(int)
-        )
-        cells = nearest * len(turn) + np.arange(len(turn))
-        slopes = table.variances.take(cells)
-        means = table.means.take(cells) + slopes * (z - grid.take(nearest))
-        pulls = (means.T * counts) @ (z - means)
-        pulls -= (turn.T @ noise @ turn) * ((slopes.T * counts) @ (1 - slopes))
-        curvatures = np.outer(counts @ means**2 + 1, np.average(1 - slopes, 0, counts).clip(1e-9))
+        means, rests, slopes = parts = np.empty((3, *columns.shape))
+        _look_up(np.matmul(turn.T, columns, out=rests), lines, reach, roots, parts)
+        passed = slopes @ roots
+        pulls = means @ rests.T - (turn.T @ noise @ turn) * (passed[:, None] - slopes @ slopes.T)
+        curvatures = np.outer(row_squares(means) + 1, (1 - passed / counts.sum()).clip(1e-9))
         step = pulls / curvatures * (1 - np.eye(len(turn)))
         # Two dense programmes would each make the whole correction.
         turn = turn - turn @ step / max(2, 4 * np.linalg.norm(step, 2))
@@ -155,8 +142,25 @@ def _oblique(rows: Array, counts: Array, noise: Array, first: bool) -> Array:
     return turn
 
 
+@lean_kernel
+def _look_up(z: Array, lines: Array, reach: float, weights: Array, out: Array) -> None:
+    """The posterior mean of z, what it leaves of z, and its slope, each times `weights`.
+
+    `lines` has the intercept and the slope of each column's tangent at each place of the grid.
+    """
+    middle = (_GRID - 1) / 2
+    for c in range(len(z)):
+        for i in range(len(weights)):
+            value = z[c, i]
+            place = min((np.sqrt(np.sqrt(1 + abs(value))) - 1) / reach, 1.0)
+            cell = np.uint32(middle * (1 + np.copysign(place if place > 0 else 0.0, value)) + 0.5)
+            mean = lines[0, c, cell] + lines[1, c, cell] * value
+            out[0, c, i], out[1, c, i] = mean * weights[i], (value - mean) * weights[i]
+            out[2, c, i] = lines[1, c, cell] * weights[i]
+
+
 def _chosen(rows: Array) -> tuple[Array, Array]:
-    typical = np.median(np.abs(rows), axis=0).clip(1e-150)
+    typical = np.median(np.abs(rows.T, order="C"), axis=1).clip(1e-150)
     return learner.choose_rows(rows / typical, np.random.default_rng(0).random(len(rows)))
 
 

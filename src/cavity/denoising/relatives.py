@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cavity.denoising.call_bits import CallBits
 from cavity.denoising.table import Table
-from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
 
 _FEW = 3
@@ -59,22 +59,6 @@ def find(table: Table, hashes: Array, rng: np.random.Generator) -> Repeats:
     return found if found.left_out.sum() > _FEW else none
 
 
-def _calls(table: Table, rows: Array, columns: Array) -> Array:
-    """Genotypes as -1, 0, 1 or NaN, whatever their units. A column with no middle level is NaN."""
-    calls = np.empty((len(rows), len(columns)), np.float32)
-    # By columns, since that is how genotypes lie in a file.
-    for at in spans(len(columns), max(2**20 // len(rows), 128)):
-        block = calls[:, at]
-        block[:] = table.data.entries(rows, columns[at])
-        low, high = np.fmin.reduce(block, axis=0), np.fmax.reduce(block, axis=0)
-        block -= (low + high) / 2
-        block *= 2 / (high - low).clip(1e-9)
-        has_middle = (np.abs(block) < 0.01).any(axis=0) & (high > low)
-        np.rint(block, out=block)
-        block[:, ~has_middle] = np.nan
-    return calls
-
-
 def _close_pairs(
     table: Table, rows: Array, probes: Array, width: float
 ) -> list[tuple[int, int, float]]:
@@ -89,20 +73,16 @@ def _close_pairs(
     harmless = max(_MIN_SHARE, 0.6 * table.sizes[0] / table.sizes[1])
     if len(common) < _MIN_COLUMNS or len(rows) <= 2 * _STRANGER or harmless > 1:
         return []
-    calls = _calls(table, rows, common[:: int(np.ceil(len(common) / width))])
-    seen = calls == calls
-    counts, markers = seen.sum(axis=1).clip(1), np.count_nonzero(seen.any(axis=0))
-    if markers < _MIN_COLUMNS:
+    calls = CallBits(table.data, rows, common[:: int(np.ceil(len(common) / width))])
+    if calls.markers < _MIN_COLUMNS:
         return []
-    mixed = ((calls == 0).sum(axis=1) / counts).astype(np.float32)
-    calls[~seen], rates = 0, (counts / markers).astype(np.float32)
-    mask = seen.astype(np.float32) if np.quantile(rates, 0.01) < 0.97 else None
+    mixed = calls.heterozygosity
     pairs: list[tuple[int, int, float]] = []
     for start in range(0, len(probes), 512):
         chosen = probes[start : start + 512]
-        both = np.outer(rates[chosen], rates * markers) if mask is None else mask[chosen] @ mask.T
+        both, products = calls.compared(chosen)
         expected = mixed[chosen, None] + mixed
-        shares = 2 - 2 * (1 - calls[chosen] @ calls.T / both.clip(1)) / expected.clip(1e-3)
+        shares = 2 - 2 * (1 - products / both.clip(1)) / expected.clip(1e-3)
         shares[np.arange(len(chosen)), chosen] = -np.inf
         # Chance gives a share of about 1.6 / √markers, or more under linkage, as strangers show.
         strangers = np.median(np.partition(shares, -_STRANGER, axis=1)[:, -_STRANGER])

@@ -153,7 +153,8 @@ def _encode(value: Any, archive: zipfile.ZipFile) -> object:
 def _encode_array(array: Any, archive: zipfile.ZipFile) -> object:
     number = len(archive.filelist)
     if array.dtype.kind in "TUO":
-        _write_json(archive, f"{number}.json", strings(array.ravel()).tolist())
+        text = array.ravel() if array.dtype.kind == "T" else strings(array.ravel())
+        _write_json(archive, f"{number}.json", text.tolist())
         return {"text": f"{number}.json", "shape": array.shape}
     with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
         np.lib.format.write_array(member, array, allow_pickle=False)

@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from cavity.numerics.compiled import lean_kernel
+from cavity.numerics.simd import VECTOR_BYTES, Buffer, Emitter, Value, vector_code
+from cavity.numerics.spans import spans
 from cavity.numerics.threads import parallel_fold
 from cavity.numerics.types import Array
 
 # Entries of a tile: few enough for the second cache, and enough to hide the cost of asking for it.
 _TILE = 2**18
-_MIN_ROWS, _MIN_COLUMNS = 32, 128
+_MIN_ROWS, _MIN_COLUMNS = 64, 512
+_TILES_IN_A_TASK, _VECTORS = 8, 4
 
 
 @lean_kernel
@@ -28,34 +32,55 @@ def _subtract_parents(
 def _subtract_children(
     starts: Array, parents: Array, coefficients: Array, source: Array, out: Array
 ) -> None:
-    for j in range(len(out) - 1, -1, -1):
+    for j in range(len(source) - 1, -1, -1):
         for at in range(starts[j], starts[j + 1]):
             for c in range(out.shape[1]):
                 out[parents[at], c] -= coefficients[at] * source[j, c]
 
 
-@lean_kernel
-def _add_squares(
-    links: tuple[Array, ...], columns: Array, weights: tuple[Array, ...], sums: tuple[Array, ...]
+def _squares_of_one(
+    emit: Emitter, columns: Buffer, j: Value, links: list[Any], weights: list[Any], sums: list[Any]
 ) -> None:
-    """`columns` lie along the first axis. The last of `sums` is scratch."""
-    children, starts, parents, coefficients = links
-    (row_weights, column_weights), (row_sums, column_sums, line) = weights, sums
-    zero = line.dtype.type(0)
-    for j in range(len(children)):
-        own = columns[children[j]]
-        for i in range(len(line)):
-            line[i] = own[i] if own[i] == own[i] else zero
-        for at in range(starts[j], starts[j + 1]):
-            other, slope = columns[parents[at]], line.dtype.type(coefficients[at])
-            for i in range(len(line)):
-                line[i] -= slope * (other[i] if other[i] == other[i] else zero)
-        total, weight = 0.0, column_weights[j]
-        for i in range(len(line)):
-            square = np.float64(line[i]) ** 2
-            row_sums[i] += weight * square
-            total += row_weights[i] * square
-        column_sums[j] = total
+    """Add the weighted squares of the filtered column j to the sums of its rows, and to its own."""
+    builder, element, lanes = emit.builder, columns.element, VECTOR_BYTES // columns.itemsize
+    (children, starts, parents, coefficients), length = links, columns.row_length
+    own, first, last = map(builder.load, (children.at(j), starts.at(j), starts.at(emit.add(j, 1))))
+    weight, total = emit.splat(builder.load(weights[1].at(j)), lanes), emit.sums(element, lanes, 1)
+
+    def step(start: Value, count: int, mask: Value) -> None:
+        places = [emit.add(start, i * lanes) for i in range(count)]
+        values = emit.sums(element, lanes, count)
+
+        def add(column: Value, factor: Value) -> None:
+            for value, place in zip(values, places, strict=True):
+                x = emit.load(columns.at(place, column), element, lanes, mask)
+                emit.accumulate(value, emit.unless_nan(x, x), emit.splat(factor, lanes))
+
+        add(own, element(-1))
+        with emit.loop(first, last) as at:
+            add(builder.load(parents.at(at)), builder.load(coefficients.at(at)))
+        for value, place in zip(map(builder.load, values), places, strict=True):
+            square = emit.multiply(value, value)
+            emit.accumulate(total[0], square, emit.load(weights[0].at(place), element, lanes, mask))
+            emit.add_to(sums[0].at(place), emit.multiply(square, weight), mask)
+
+    whole = builder.and_(length, length.type(-_VECTORS * lanes))
+    with emit.loop(0, whole, _VECTORS * lanes) as start:
+        step(start, _VECTORS, None)
+    with emit.loop(whole, length, lanes) as start:
+        step(start, 1, emit.below(builder.sub(length, start), range(lanes)))
+    column_sum = emit.totals([builder.load(total[0])])
+    emit.add_to(sums[1].at(j), emit.convert(column_sum, sums[1].element))
+
+
+_add_squares_of_one = vector_code(_squares_of_one, apart=True)
+
+
+@lean_kernel
+def _add_squares(columns: Array, links: Any, weights: Any, sums: Any) -> None:
+    """`columns` lie along the first axis."""
+    for j in range(len(links[0])):
+        _add_squares_of_one((columns, j, links, weights, sums))
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,10 +106,19 @@ class Filter:
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
     def times(self, block: Array, transposed: bool = False) -> Array:
-        source, out = np.array(block, float, order="C"), np.array(block, float, order="C")
+        source, out = np.require(block, float, ["C", "W"]), np.array(block, float, order="C")
         subtract = _subtract_children if transposed else _subtract_parents
         subtract(self.starts, self.parents, self.coefficients, source, out)
         return out
+
+    def share_of(self, block: Array, span: slice) -> tuple[int, Array]:
+        """The first row that the rows in `span` add to in `times(block, True)`, and their terms."""
+        starts = self.starts[span.start : span.stop + 1]
+        first = int(self.parents[starts[0] : starts[-1]].min(initial=span.start))
+        source, out = np.array(block[span], float, order="C"), np.zeros((span.stop, block.shape[1]))
+        out[span] = source
+        _subtract_children(starts, self.parents, self.coefficients, source, out)
+        return first, out[first:]
 
     def solve(self, block: Array, transposed: bool = False) -> Array:
         """The inverse of `times`, by substitution."""
@@ -123,35 +157,47 @@ class Filter:
     ) -> tuple[Array, Array]:
         """`DataMatrix.squares` of the filtered matrix, from tiles along its `major` axis."""
         n, p = len(row_weights), len(column_weights)
-        height, width = max(_TILE // max(p, 1), _MIN_ROWS), max(p, 1)
-        if major:
-            height = min(n, _TILE // _MIN_ROWS)
-            width = max(_TILE // max(height, 1), _MIN_COLUMNS)
-        totals = np.zeros(n), np.zeros(p)
+        width = max(_TILE // max(n, 1), _MIN_COLUMNS) if major else max(p, 1)
+        height = max(_TILE // width // _MIN_ROWS, 1) * _MIN_ROWS
+        # In these units the weights fit in float32.
+        units = [np.abs(each).max(initial=0) or 1.0 for each in (row_weights, column_weights)]
+        weights, totals = (
+            (row_weights / units[0], column_weights / units[1]),
+            (np.zeros(n), np.zeros(p)),
+        )
 
-        def run(corner: tuple[int, int]) -> tuple[slice, slice, Array, Array]:
-            rows = slice(corner[0], min(corner[0] + height, n))
-            own = slice(corner[1], min(corner[1] + width, p))
-            children, starts = np.arange(own.start, own.stop), self.starts[own.start : own.stop + 1]
-            parents, coefficients = (
-                each[starts[0] : starts[-1]] for each in (self.parents, self.coefficients)
-            )
-            if len(earlier := np.unique(parents[parents < own.start])):
-                needed = np.r_[earlier, children]
-                tile = read(rows, needed)
-                children, parents = needed.searchsorted(children), needed.searchsorted(parents)
-            else:
-                tile, children, parents = read(rows, own), children - own.start, parents - own.start
-            sums = np.zeros(len(tile)), np.zeros(len(children)), np.empty(len(tile), tile.dtype)
-            links = children, starts - starts[0], parents, coefficients
-            weights = row_weights[rows], column_weights[own]
-            _add_squares(links, np.array(tile.T, order="C"), weights, sums)
-            return rows, own, sums[0], sums[1]
+        def run(task: tuple[slice, slice]) -> tuple[tuple[slice, slice], Array, Array]:
+            (rows, own), row_sums = task, []
+            needed, links = self._local(own)
+            column_sums = np.zeros(own.stop - own.start)
+            for some in spans(rows, height):
+                tile = np.require(read(some, needed).T, requirements=["C", "W"])
+                slopes, *pair = (
+                    each.astype(tile.dtype)
+                    for each in (links[3], weights[0][some], weights[1][own])
+                )
+                row_sums.append(np.zeros(tile.shape[1], tile.dtype))
+                _add_squares(tile, (*links[:3], slopes), tuple(pair), (row_sums[-1], column_sums))
+            return task, np.concatenate(row_sums), column_sums
 
-        def absorb(part: tuple[slice, slice, Array, Array]) -> None:
-            totals[0][part[0]] += part[2]
-            totals[1][part[1]] += part[3]
+        def absorb(part: tuple[tuple[slice, slice], Array, Array]) -> None:
+            totals[0][part[0][0]] += part[1]
+            totals[1][part[0][1]] += part[2]
 
-        corners = [(i, j) for j in range(0, p, width) for i in range(0, n, max(height, 1))]
-        parallel_fold(run, corners, absorb)
-        return totals
+        bands = spans(n, _TILES_IN_A_TASK * height)
+        parallel_fold(run, [(rows, own) for own in spans(p, width) for rows in bands], absorb)
+        return totals[0] * units[1], totals[1] * units[0]
+
+    def _local(self, own: slice) -> tuple[slice | Array, tuple[Array, ...]]:
+        """The columns that those in `own` need, and their part of B in terms of those."""
+        children, starts = np.arange(own.start, own.stop), self.starts[own.start : own.stop + 1]
+        at = slice(starts[0], starts[-1])
+        parents, first = self.parents[at], int(self.parents[at].min(initial=own.start))
+        needed: slice | Array = slice(first, own.stop)
+        # A run of columns is far quicker to read than a choice of them.
+        if own.start - first <= len(children):
+            children, parents = children - first, parents - first
+        else:
+            needed = np.union1d(parents, children)
+            children, parents = needed.searchsorted(children), needed.searchsorted(parents)
+        return needed, (children, starts - starts[0], parents, self.coefficients[at])

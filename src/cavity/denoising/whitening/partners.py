@@ -6,45 +6,78 @@ strongly. So a pair is judged against the spread of its own lines' correlations 
 """
 
 from dataclasses import dataclass
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cavity.numerics.compiled import lean_kernel
+from cavity.numerics.compiled import inlined, lean_kernel
+from cavity.numerics.simd import VECTOR_BYTES, Buffer, Emitter, vector_code
 from cavity.numerics.types import Array
+from cavity.operators.kernels.products import aligned
+from cavity.operators.kernels.registers import DEPTH
 
 PIVOTS = 96
 """The random lines that a null is measured on. They give its width to about an eighth."""
 
 MAX_PARTNERS = 24
 _MEDIAN_TO_DEVIATION = 1.4826
-_BLOCK = 512
+_BAND = 128
+# Lines are compared in squares of this size. Every so many rows of squares are searched in full.
+_SQUARE, _FULL_SEARCH = 32, 8
 
 
 @dataclass(frozen=True)
 class UnitLines:
-    """Residuals of length 1 in float32, a line in each row, with the width of each one's null."""
+    """Lines from `unit_lines`, with the width of each one's null."""
 
     units: Array
     nulls: Array
 
     @staticmethod
-    def of(units: Array, pivots: Array) -> "UnitLines":
-        sizes = np.abs(units @ pivots.T)
-        sizes.partition(middle := (len(pivots) - 1) // 2, axis=1)
+    def of(units: Array, pivots: Array, length: int) -> "UnitLines":
+        """The lines have `length` entries, and then padding."""
+        sizes = np.empty((len(units), len(pivots)), np.float32)
+        _correlate(units, pivots, sizes)
+        np.abs(sizes, out=sizes).partition(middle := (len(pivots) - 1) // 2, axis=1)
         widths = _MEDIAN_TO_DEVIATION * np.arctanh(sizes[:, middle].clip(max=0.999))
-        least = max(units.shape[1] - 3, 1) ** -0.5
+        least = max(length - 3, 1) ** -0.5
         # A width within two of its own errors of that of independent noise is taken to be that.
         return UnitLines(units, np.where(widths > 1.25 * least, widths, least).astype(float))
 
 
+class Partners(NamedTuple):
+    lines: Array
+    """For each line, its partners with the strongest first, and then -1."""
+    sizes: Array
+    """The sizes of their correlations."""
+    band: Array
+    """Each line's correlations with the last ones before it, or 0 where they were not needed."""
+
+
 def unit_lines(residuals: Array, factors: Array) -> tuple[Array, Array]:
-    """The rows of `residuals * factors` with 0 for NaN and length 1, and their lengths."""
-    lines = np.empty(residuals.shape, np.float32)
-    np.multiply(residuals, factors / factors.max(), out=lines, casting="same_kind")
-    lines[lines != lines] = 0
-    lengths = np.sqrt(np.einsum("ij,ij->i", lines, lines))
-    lines /= lengths.clip(1e-18)[:, None]
+    """The rows of `residuals * factors` with 0 for NaN and length 1, and their lengths.
+
+    Zeros pad them to whole cache lines.
+    """
+    count, length = residuals.shape
+    lines, lengths = aligned((count, -(-length // 16) * 16), np.float32, np.empty), np.empty(count)
+    lines[:, :length], lines[:, length:] = residuals, 0
+    _normalise(lines, (factors / factors.max()).astype(np.float32), lengths)
     return lines, lengths
+
+
+@lean_kernel
+def _normalise(lines: Array, factors: Array, lengths: Array) -> None:
+    for j in range(len(lines)):
+        line, squares = lines[j], np.float32(0)
+        for i in range(len(factors)):
+            line[i] = line[i] * factors[i] if line[i] == line[i] else np.float32(0)
+            squares += line[i] * line[i]
+        lengths[j] = np.sqrt(squares)
+        inverse = np.float32(1 / max(lengths[j], 1e-18))
+        for i in range(len(line)):
+            line[i] *= inverse
 
 
 def price(candidates: float) -> float:
@@ -58,61 +91,111 @@ def agreement(a: Array, b: Array) -> float:
 
     It is scaled to be the squared z-score of the correlation for Gaussian lines of length 1.
     """
-    total = squares = 0.0
+    total = squares = np.float32(0)
     for i in range(len(a)):
         term = a[i] * b[i]
         total += term
         squares += term * term
-    return total * total / max(squares, 1e-300) * (1 + 2 * min(total * total, 1.0))
+    size = float(total) ** 2
+    return size / max(float(squares), 1e-30) * (1 + 2 * min(size, 1.0))
+
+
+def _dots(emit: Emitter, a: list[Any], b: list[Any], out: Buffer) -> None:
+    """The products of `DEPTH` lines of a with four of b. Each is lines, a first and a last."""
+    builder, element, lanes, length = emit.builder, out.element, VECTOR_BYTES // 4, a[0].row_length
+    own, others = (
+        [emit.least(emit.add(first, i), last) for i in range(count)]
+        for (_, first, last), count in ((a, DEPTH), (b, 4))
+    )
+    sums = emit.sums(element, lanes, 4 * DEPTH)
+    with emit.loop(0, length, lanes) as at:
+        left = [emit.load(a[0].at(at, line), element, lanes) for line in own]
+        right = [emit.load(b[0].at(at, line), element, lanes) for line in others]
+        for total, pair in zip(sums, product(left, right), strict=True):
+            emit.accumulate(total, *pair)
+    totals = emit.totals([builder.load(total) for total in sums])
+    for index, (i, j) in enumerate(product(own, others)):
+        emit.store(emit.shuffle(totals, totals, [index]), out.at(j, i))
+
+
+_block_of_dots = vector_code(_dots, apart=True)
 
 
 @lean_kernel
+def _correlate(a: Array, b: Array, out: Array) -> None:
+    """out = a @ b.T. BLAS would spend as long on copying so few lines as on multiplying them."""
+    for i in range(0, len(a), DEPTH):
+        for j in range(0, len(b), 4):
+            _block_of_dots(((a, i, len(a) - 1), (b, j, len(b) - 1), out))
+
+
+@inlined
+def _least_size(z: float) -> float:
+    """A lower bound on tanh(z)."""
+    return z / (1 + z * z / 3)
+
+
+@inlined
 def _choose(
-    correlations: Array,
-    corner: tuple[int, int],
-    lines: tuple[Array, ...],
-    prices: Array,
-    out: tuple[Array, ...],
-) -> None:
-    units, nulls, places = lines
-    partners, sizes = out
-    lowest = prices[0]
-    for row in range(len(correlations)):
-        j, count = corner[0] + row, 0
-        least, far = np.tanh(np.sqrt(lowest) * nulls[j]), np.tanh(np.sqrt(prices[-1]) * nulls[j])
-        for column in range(min(j - corner[1], correlations.shape[1])):
-            size, other = abs(correlations[row, column]), corner[1] + column
-            if size <= (far if j - other >= len(prices) else least):
+    correlations: Array, j: int, first: int, lines: Any, scores: Array, out: tuple[Array, ...]
+) -> bool:
+    """Enter among line j's partners those from `first` on that deserve it. Return if any do."""
+    (units, nulls, places), partners, sizes = lines, out[0][j], out[1][j]
+    bound = _least_size(scores[min(j - first - len(correlations), len(scores) - 1)] * nulls[j])
+    least, count, is_changed = np.float32(max(bound, sizes[-1])), 0, False
+    for column in range(len(correlations)):
+        count += abs(correlations[column]) > least
+    for column in range(len(correlations) - 1 if count else -1, -1, -1):
+        size, other = abs(correlations[column]), first + column
+        if size <= max(least, sizes[-1]):
+            continue
+        score = scores[min(places[j] - places[other], len(scores)) - 1]
+        z = score * max(nulls[j], nulls[other])
+        if size <= z and (size <= _least_size(z) or min(size, 0.999999) <= np.tanh(z)):
+            continue
+        if agreement(units[j], units[other]) > score * score:
+            at, is_changed = len(sizes) - 1, True
+            while at and sizes[at - 1] < size:
+                partners[at], sizes[at], at = partners[at - 1], sizes[at - 1], at - 1
+            partners[at], sizes[at] = other, size
+    return is_changed
+
+
+@lean_kernel
+def _search(lines: Any, scores: Array, is_fruitful: Array, sparing: bool, out: Any) -> None:
+    """`is_fruitful` says for each distance, in squares, whether the last one there had partners."""
+    units, square, band = lines[0], out[2], out[3]
+    for row in range(-(-len(units) // _SQUARE)):
+        start = row * _SQUARE
+        own = units[start : start + _SQUARE]
+        for back in range(min(row + 1, len(is_fruitful))):
+            is_likely = (
+                back < 2 or is_fruitful[back] | is_fruitful[back - 1] | is_fruitful[back - 2]
+            )
+            if sparing and row % _FULL_SEARCH and not is_likely:
                 continue
-            if count == partners.shape[1] and size <= sizes[j, count - 1]:
-                continue
-            cost = prices[min(places[j] - places[other], len(prices)) - 1]
-            z = np.arctanh(min(size, 0.999999)) / max(nulls[j], nulls[other])
-            if z * z <= cost or agreement(units[j], units[other]) <= cost:
-                continue
-            at = count = min(count, partners.shape[1] - 1)
-            while at and sizes[j, at - 1] < size:
-                partners[j, at], sizes[j, at] = partners[j, at - 1], sizes[j, at - 1]
-                at -= 1
-            partners[j, at], sizes[j, at] = other, size
-            count += 1
+            first, is_fruitful[back] = start - back * _SQUARE, False
+            _correlate(own, units[first : first + _SQUARE], square)
+            for j in range(start, start + len(own)):
+                earlier = square[j - start, : min(j - first, _SQUARE)]
+                is_fruitful[back] |= _choose(earlier, j, first, lines, scores, out)
+                for column in range(max(j - first - band.shape[1], 0), len(earlier)):
+                    band[j, j - first - column - 1] = earlier[column]
 
 
 def earlier_partners(
     lines: UnitLines, places: Array, prices: Array, reach: int | None = None
-) -> tuple[Array, Array]:
-    """Each line's strongest partners among the `reach` before it, or -1, and their correlations.
+) -> Partners:
+    """Each line's strongest partners among those before it.
 
     The squared z-score of lines whose sorted `places` are d apart must pass `prices[d - 1]`, or the
-    last of them.
+    last of them. With a `reach`, the search goes only as far as partners keep turning up, but
+    follows any distance within it at which neighbouring lines have theirs.
     """
     count = len(lines.units)
-    partners, sizes = np.full((count, MAX_PARTNERS), -1), np.zeros((count, MAX_PARTNERS))
-    step = min(reach or _BLOCK, _BLOCK)
-    for start in range(0, count, step):
-        first = 0 if reach is None else max(start - reach, 0)
-        block = lines.units[start : start + step] @ lines.units[first : start + step].T
-        _choose(
-            block, (start, first), (lines.units, lines.nulls, places), prices, (partners, sizes)
-        )
-    return partners, sizes
+    found = np.full((count, MAX_PARTNERS), -1), np.zeros((count, MAX_PARTNERS), np.float32)
+    square, band = np.empty((_SQUARE, _SQUARE), np.float32), np.zeros((count, _BAND), np.float32)
+    given = lines.units, lines.nulls, np.array(places, np.int64)
+    is_fruitful = np.zeros((reach or count) // _SQUARE + 1, bool)
+    _search(given, np.sqrt(prices), is_fruitful, reach is not None, (*found, square, band))
+    return Partners(*found, band)

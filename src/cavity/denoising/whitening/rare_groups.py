@@ -39,9 +39,11 @@ def shared(
     if linkage is not None:
         block = linkage.filter.among(needed)[0].times(block.T).T[:, needed.searchsorted(columns)]
     units = partners.unit_lines(block, np.sqrt(weights[1][columns]))[0]
-    lines = partners.UnitLines.of(units[read.searchsorted(noisy)], units[read.searchsorted(pivots)])
+    lines = partners.UnitLines.of(
+        units[read.searchsorted(noisy)], units[read.searchsorted(pivots)], len(columns)
+    )
     prices = np.array([partners.price(len(noisy) ** 2 / 2)])
-    found, sizes = partners.earlier_partners(lines, noisy, prices)
+    found, sizes, _ = partners.earlier_partners(lines, noisy, prices)
     later, slots = np.nonzero(found >= 0)
     ends, sizes = noisy[np.r_[later, found[later, slots]]], np.tile(sizes[later, slots], 2)
     counts = np.bincount(ends, minlength=len(shares))

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from cavity.denoising.whitening import partners
-from cavity.denoising.whitening.partners import UnitLines, agreement, price, unit_lines
-from cavity.numerics.compiled import kernel
+from cavity.denoising.whitening.parents import MAX_PARENTS, forward_selection
+from cavity.denoising.whitening.partners import UnitLines, price, unit_lines
 from cavity.numerics.threads import parallel_map
 from cavity.numerics.types import Array
 from cavity.operators.filters import Filter
 from cavity.operators.protocol import DataMatrix
 
-_MAX_PARENTS = 12
 # Neighbours in the order given are always candidates. Linkage seldom spans more markers, and where
 # it does, nearer ones carry it.
 _REACH = 256
@@ -108,7 +107,7 @@ def screen(
     prices = np.array([price(len(places)) + 4, price(len(places) ** 2 / 2) + 4])
     units = ResidualSample.of(residuals, axis, weights, rows, rng).read(lines[places])[0]
     pivots = units[rng.permutation(len(places))[: partners.PIVOTS]]
-    found = partners.earlier_partners(UnitLines.of(units, pivots), places, prices)[0]
+    found = partners.earlier_partners(UnitLines.of(units, pivots, rows), places, prices)[0]
     # A line counts once, so that one group of lines does not speak for all.
     apart = np.where(found >= 0, places[:, None] - places[found], np.inf).min(axis=1)
     adjacent = np.count_nonzero(apart == 1) / max(int((np.diff(places) == 1).sum()), 1)
@@ -150,16 +149,16 @@ def learn(
     def regress(block: Array) -> tuple[Array, ...]:
         run = np.arange(max(block[0] - _REACH, 0), block[-1] + 1)
         far = distant[block]
-        needed = np.union1d(run, far[far >= 0])
+        needed = np.r_[np.unique(far[(far >= 0) & (far < run[0])]), run]
         units, lengths = sample.read(columns[needed])
         first = len(needed) - len(run)
-        lines = UnitLines.of(units[first:], pivots)
-        near = partners.earlier_partners(lines, run, prices, reach)[0]
+        lines = UnitLines.of(units[first:], pivots, len(sample.places))
+        near, _, band = partners.earlier_partners(lines, run, prices, reach)
         near = (_within_reach(near) if has_signal else near)[-len(block) :]
         candidates = np.hstack(
             [np.where(near < 0, -1, near + first), np.where(far < 0, -1, needed.searchsorted(far))]
         )
-        parents, slopes, left = _forward_selection(units, candidates, cost)
+        parents, slopes, left = forward_selection(units, len(sample.places), band, candidates, cost)
         children, slots = np.nonzero(parents >= 0)
         chosen, own = parents[children, slots], children + len(needed) - len(block)
         slopes = slopes[children, slots] * lengths[own] / lengths[chosen]
@@ -207,82 +206,17 @@ def _distant_candidates(
     directions /= np.linalg.norm(directions, axis=0)
 
     def hashes(block: Array) -> Array:
-        sizes = np.abs(sample.read(columns[block])[0] @ directions)
+        sizes = np.abs(sample.read(columns[block])[0][:, : len(directions)] @ directions)
         return np.asarray(sizes.reshape(len(block), _HASHINGS, -1).argmax(axis=2))
 
     def search(bucket: Array) -> tuple[Array, Array]:
-        lines = UnitLines.of(sample.read(columns[bucket])[0], pivots)
-        found = partners.earlier_partners(lines, bucket, prices)[0][:, :_MAX_PARENTS]
+        lines = UnitLines.of(sample.read(columns[bucket])[0], pivots, len(sample.places))
+        found = partners.earlier_partners(lines, bucket, prices)[0][:, :MAX_PARENTS]
         return bucket, np.where(found < 0, -1, bucket[found])
 
-    candidates = np.full((len(columns), _HASHINGS, _MAX_PARENTS), -1, np.int32)
+    candidates = np.full((len(columns), _HASHINGS, MAX_PARENTS), -1, np.int32)
     for at, keys in enumerate(np.vstack(parallel_map(hashes, blocks)).T):
         order = np.argsort(keys, kind="stable")
         for bucket, found in parallel_map(search, [np.sort(order[block]) for block in blocks]):
             candidates[bucket, at] = found
     return candidates.reshape(len(columns), -1)
-
-
-@kernel
-def _dot(a: Array, b: Array) -> float:
-    total = np.float32(0)
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return float(total)
-
-
-@kernel
-def _add(total: Array, factor: float, term: Array) -> None:
-    for i in range(len(total)):
-        total[i] += np.float32(factor) * term[i]
-
-
-@kernel
-def _forward_selection(units: Array, candidates: Array, cost: float) -> tuple[Array, Array, Array]:
-    """For each of the last lines: its parents or -1, their slopes, and the variance left.
-
-    A candidate enters while the squared z-score of its partial correlation passes `cost`.
-    """
-    (count, width), n = candidates.shape, units.shape[1]
-    parents, slopes = np.full((count, _MAX_PARENTS), -1), np.zeros((count, _MAX_PARENTS))
-    left, along, slots = np.ones(count), np.zeros(_MAX_PARENTS), np.zeros(_MAX_PARENTS, np.int64)
-    basis, rest = np.zeros((_MAX_PARENTS, n), np.float32), np.zeros(n, np.float32)
-    overlaps, pulls, sizes = np.zeros((_MAX_PARENTS, width)), np.zeros(width), np.zeros(width)
-    for j in range(count):
-        own, taken = units[len(units) - count + j], 0
-        for i in range(n):
-            rest[i] = own[i]
-        for c in range(width):
-            sizes[c] = candidates[j, c] >= 0
-            pulls[c] = _dot(own, units[candidates[j, c]]) if sizes[c] else 0.0
-        while taken < _MAX_PARENTS and left[j] > 1e-4:
-            best, gain = -1, cost * left[j] / max(n - taken - 1, 1)
-            for c in range(width):
-                # A candidate that the chosen ones all but determine would get a wild slope.
-                if sizes[c] > 0.01 and pulls[c] ** 2 > gain * sizes[c]:
-                    best, gain = c, pulls[c] ** 2 / sizes[c]
-            if best < 0:
-                break
-            length, direction = np.sqrt(sizes[best]), basis[taken]
-            for i in range(n):
-                direction[i] = units[candidates[j, best], i] / length
-            for t in range(taken):
-                _add(direction, -overlaps[t, best] / length, basis[t])
-            if taken and agreement(rest, direction) <= cost / 2:
-                sizes[best] = 0.0
-                continue
-            along[taken], slots[taken] = pulls[best] / length, best
-            _add(rest, -along[taken], direction)
-            left[j] = max(left[j] - gain, 1e-6)
-            for c in range(width):
-                if sizes[c] > 0.01:
-                    overlaps[taken, c] = _dot(direction, units[candidates[j, c]])
-                    pulls[c] -= along[taken] * overlaps[taken, c]
-                    sizes[c] -= overlaps[taken, c] ** 2
-            taken += 1
-        for t in range(taken - 1, -1, -1):
-            slope = along[t]
-            for later in range(t + 1, taken):
-                slope -= overlaps[t, slots[later]] * slopes[j, later]
-            parents[j, t], slopes[j, t] = candidates[j, slots[t]], slope / overlaps[t, slots[t]]
-    return parents, slopes, left
