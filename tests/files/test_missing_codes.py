@@ -282,3 +282,25 @@ def test_a_long_tail_may_reach_a_code_once():
     assert without_codes(np.append(np.arange(30) ** 3 // 1000, 99), ())[-1] == 99
     with pytest.raises(ValueError, match="--missing 99 "):
         without_codes(np.append(np.arange(30) % 7, 99), ())
+
+
+def test_small_tables_with_heavy_tails_hold_no_code():
+    rng = np.random.default_rng(0)
+    for _ in range(150):
+        x = rng.standard_t(2, (20, 8)).round()
+        x[rng.integers(20), 0], x[:2, 0], x[0, 1] = -9, -1, -8
+        assert not as_dataset(x).notes
+
+
+def test_a_lone_code_below_a_rating_scale_is_refused():
+    with pytest.raises(ValueError, match="--missing -9 "):
+        without_codes(np.append(np.arange(30) % 5 - 2, -9), ())
+
+
+def test_the_background_of_an_image_is_never_taken_as_missing():
+    rng, is_inside = np.random.default_rng(0), np.hypot(*np.ogrid[-1:1:60j, -1:1:60j]) < 0.8
+    for x in (is_inside, np.tile(is_inside.ravel(), (40, 1))):
+        warm = x * rng.normal(30, 2, x.shape)
+        warm[::2] = np.roll(warm[::2], 3, axis=1)
+        with pytest.raises(ValueError, match="--missing 0 .*--missing none"):
+            as_dataset(warm)

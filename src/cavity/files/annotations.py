@@ -14,7 +14,7 @@ from cavity.files.dataset import Dataset, spelling, spellings, strings
 from cavity.files.genotypes.pedigree import FAM, SAMPLE_FILES, without_plink_codes
 from cavity.files.messages import counted, listed, quoted, within
 from cavity.files.options import Options
-from cavity.files.tables.cells import MISSING, Numerals, is_id_heading
+from cavity.files.tables.cells import MISSING, Numerals, is_id_heading, refuse_thousands_points
 from cavity.files.tables.layout import find_layout
 from cavity.files.tables.rows import filled_rows, open_sheet
 from cavity.files.text import existing, suffix
@@ -122,11 +122,19 @@ def by_heading(columns: Iterable[tuple[str, Column]]) -> dict[str, Column]:
     return found
 
 
+def _refuse_thousands(columns: list[list[str]]) -> None:
+    value, dotted = Numerals().value, [column for column in columns if "." in "".join(column)]
+    if dotted:
+        numbers = np.array([list(map(value, column)) for column in dotted], float).T
+        refuse_thousands_points(numbers, "add 0.0001 to one of them")
+
+
 def _text_columns(path: Path, options: Options) -> tuple[list[str] | None, list[list[str]]]:
     sheet = open_sheet(path, options)
     rows = list(filled_rows(sheet))
     if getattr(sheet, "delimiter", "") == " " and _is_one_column([cells for _, cells in rows]):
-        return None, [[" ".join(cells) for _, cells in rows]]
+        _refuse_thousands(columns := [[" ".join(cells) for _, cells in rows]])
+        return None, columns
     layout = find_layout(sheet, options)
     rows = [row for row in rows if row[0] >= layout.body[0][0]]
     for line, cells in rows:
@@ -137,6 +145,8 @@ def _text_columns(path: Path, options: Options) -> tuple[list[str] | None, list[
             )
     with_point = layout.numerals.with_point
     columns = [[with_point(spelling(cells[at])) for _, cells in rows] for at in range(layout.width)]
+    if layout.numerals.is_assumed:
+        _refuse_thousands(columns)
     return layout.header, columns
 
 

@@ -26,7 +26,7 @@ def read_container(path: Path, options: Options) -> Dataset:
         if is_group and not path.is_dir() and (group := tenx_group(root, options.key)):
             return read_tenx_group(path, root, group, options)
         array = _plain_array(root, options.key) if is_group else root
-        return assemble(dense_lines(path, array), Axis(), Axis(), options)
+        return assemble(dense_lines(path, array, options.missing), Axis(), Axis(), options)
 
 
 def mudata_assays(path: Path) -> list[str]:

@@ -76,7 +76,7 @@ def read_anndata(path: Path, root: Any, options: Options) -> Dataset:
         matrix, var = ("raw/X", "raw/var") if options.layer == _RAW else ("X", "var")
         if options.layer not in (None, _RAW) or not _has(root, matrix):
             raise _no_layer(options.layer, layers, _has(root, "raw/X"))
-    values = _matrix(path, root[matrix])
+    values = _matrix(path, root[matrix], options)
     with expecting("an AnnData file"):
         rows, columns = (frame_axis(anndata.io.read_elem(root[key])) for key in ("obs", var))
     return assemble(values, rows, columns, options)
@@ -92,9 +92,9 @@ def _has(root: Any, name: str) -> bool:
     return bool(node.attrs.get("encoding-type") != "null")
 
 
-def _matrix(path: Path, node: Any) -> OnDisk:
+def _matrix(path: Path, node: Any, options: Options) -> OnDisk:
     if not hasattr(node, "keys"):
-        return dense_lines(path, node)
+        return dense_lines(path, node, options.missing)
     with expecting("an AnnData file"):
         rows, columns = map(int, node.attrs["shape"])
         axis = ("csr_matrix", "csc_matrix").index(node.attrs["encoding-type"])

@@ -6,7 +6,7 @@ feature, target or covariate. It is then refused, unless many columns leave no d
 | The entries, in 50 columns or more       | The code is                        |
 |------------------------------------------|------------------------------------|
 | 0, 1, 2 and -1, -9 or 9                  | Missing; refused if over 5% are -1 |
-| 0, far below fractions of about 15 to 45 | Missing                            |
+| 0, far below fractions of about 15 to 45 | Missing; refused if they form runs |
 """
 
 from collections.abc import Sequence
@@ -82,11 +82,8 @@ def _stands_apart(values: Array, code: int, least: int = 1) -> bool:
     rest, sign = values[np.isfinite(values) & (values != code)], -1 if code > 0 else 1
     if not rest.size:
         return code <= -9
-    # Whole numbers of both signs can reach -9 once by chance, and so can a long tail of tenths.
-    if code == -9 and count == 1 and rest.min() < -1:
-        rounded = rest.round(1) if rest.min() < -4 else rest.round()
-        if np.allclose(rest, rounded):
-            return False
+    if count < _MIN_REPEATS and _may_reach(rest, code):
+        return False
     nearest = float(rest.max() if code > 0 else rest.min())
     # A long tail can reach 99 once from a third of that, but not from a ninth.
     if sign * nearest >= sign * _CODES[code] / (3 if code > 0 and count == 1 else 1):
@@ -103,6 +100,16 @@ def _stands_apart(values: Array, code: int, least: int = 1) -> bool:
     at = np.searchsorted(levels, code)
     usual = repeats[max(at - 5, 0) : at + 5].max() * (values.size - count) / rest.size
     return bool(code <= -9 and count >= 4 * usual and np.mean(rest % 1 != 0) > 0.5)
+
+
+def _may_reach(rest: Array, code: int) -> bool:
+    """Whether rounded numbers have a tail that comes halfway to `code`, and so may hit it."""
+    if abs(code) < 9 or not (rest * code > 0).any():
+        return False
+    some = rest[:: -(-rest.size // _FIRST_LOOK)].astype(float)
+    middle = np.median(some)
+    reach = max(rest.max() - middle, middle - rest.min())
+    return bool(2 * reach >= abs(code - middle) and np.allclose(some, some.round(1)))
 
 
 def outlying_code(values: Array, codes: Sequence[int] = tuple(_CODES)) -> int | None:
@@ -172,7 +179,7 @@ def resolve_codes(
         is_there = is_end or (ends[0] <= code <= ends[1] and (glance == code).any())
         if not is_there or (subject := _holders(dataset, sample, code, is_end)) is None:
             continue
-        if code == 0 and blank_zeros and _are_log_intensities(sample, dataset.shape[1]):
+        if code == 0 and blank_zeros and _are_log_intensities(sample, dataset.matrix):
             return replace(dataset, matrix=_without_zeros(dataset.matrix)).noting(ZEROS_NOTE)
         raise _refusal(f"{subject} are {code}, far from the others, like a code", code)
     return dataset
@@ -190,7 +197,12 @@ def _holders(dataset: Dataset, sample: Array, code: int, is_end: bool) -> str | 
         return None
     columns = np.flatnonzero((sample == code).any(axis=0))
     columns = columns[:: -(-len(columns) // _SAMPLED_COLUMNS)]
-    apart = [at for at in columns if _stands_apart(sample[:, at], code, least)]
+    # A short column seldom shows how far its tail reaches, but others of both signs do.
+    is_signed = ((sample < 0) & (sample != code)).any(axis=0)
+    signed = sample[:, is_signed]
+    is_near = code < 0 and _may_reach(signed[np.isfinite(signed) & (signed != code)], code)
+    needed = np.where(is_signed & is_near, _MIN_REPEATS, least)
+    apart = [at for at in columns if _stands_apart(sample[:, at], code, needed[at])]
     if 2 * len(apart) < len(columns) or (sample[:, apart[0]] == code).all():
         return None
     at = apart[0] * (-(-dataset.shape[1] // _SAMPLED_LINES) if _is_dense(dataset.matrix) else 1)
@@ -222,10 +234,20 @@ def _has_real_zeros(sample: Array, width: int) -> bool:
     return width >= _MIN_MARKERS or _stands_apart(sample, 0)
 
 
-def _are_log_intensities(sample: Array, width: int) -> bool:
-    """Beyond doubt: small entries may belong to another kind of column, whose zeros are values."""
-    rest = sample[np.abs(sample) > 0]
-    return bool(width >= _MIN_MARKERS and rest.min() > 2 and np.median(rest) >= _ABOVE_LOG_COUNTS)
+def _are_log_intensities(sample: Array, matrix: DataMatrix) -> bool:
+    """Beyond doubt: small entries may belong to another kind of column, whose zeros are values.
+
+    So are those of an image's background, which lie in runs where failed measurements are strewn.
+    """
+    rest, (n, p) = sample[np.abs(sample) > 0], matrix.shape
+    if p < _MIN_MARKERS or rest.min() <= 2 or np.median(rest) < _ABOVE_LOG_COUNTS:
+        return False
+    if _is_dense(matrix):
+        sample = matrix.stored()[:: -(-n // _SAMPLED_COLUMNS)]
+    is_zero = sample == 0
+    shares, borders = is_zero.mean(axis=1), np.mean(is_zero[:, 1:] != is_zero[:, :-1])
+    # In a random order there would be twice as many borders as this.
+    return bool(borders >= np.mean(shares * (1 - shares)))
 
 
 def _are_log_counts(rows: Array) -> bool:

@@ -116,7 +116,7 @@ def _layout(sheet: Sheet, options: Options, columns: tuple[str, ...]) -> TableLa
             width = 3
     comma_is_free = isinstance(sheet, Delimited) and sheet.delimiter != ","
     weights = [(line, cells[1:]) for line, cells in body]
-    numerals = Numerals(options.decimal or (decimal_mark(weights) if comma_is_free else "."))
+    numerals = Numerals(options.decimal or (decimal_mark(weights) if comma_is_free else None))
     body = [(line, cells + [""] * (width - len(cells))) for line, cells in body]
     return TableLayout(width, headings if has_header else None, body, numerals, tuple(notes))
 

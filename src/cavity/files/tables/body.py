@@ -10,7 +10,7 @@ import numpy as np
 
 from cavity.files.messages import counted, quoted
 from cavity.files.sizes import check_bytes
-from cavity.files.tables.cells import Numerals, not_a_number
+from cavity.files.tables.cells import Numerals, not_a_number, refuse_thousands_points
 from cavity.files.tables.coded import encoded
 from cavity.files.tables.layout import TableLayout
 from cavity.files.tables.plain import Block, PlainParser
@@ -65,6 +65,8 @@ def read_body(
         numbers[rows - len(block.numbers) :] = block.numbers
         for at in text:
             parts[at].append(block.texts[at])
+    if layout.numerals.is_assumed:
+        refuse_thousands_points(numbers)
     texts = {at: np.concatenate(parts.pop(at)) for at in text}
     empty_rows = {line: before for line, before in parser.empty_lines if before < len(numbers)}
     return Body(parser.numeric, numbers, texts, empty_rows)

@@ -3,13 +3,18 @@
 import re
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from cavity.files.messages import quoted
+from cavity.numerics.spans import spans
+from cavity.numerics.types import Array
 
 MISSING = frozenset(
     ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "None", "#N/A", "<NA>", ".", "?")
 )
 TRUTHS = {"TRUE": "1", "True": "1", "true": "1", "FALSE": "0", "False": "0", "false": "0"}
 
+_CELLS_AT_ONCE = 1 << 16
 _DECIMAL_COMMA = re.compile(r"[-+−]?\d*,\d+([eE][-+]?\d+)?")
 _THOUSANDS_COMMA = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
 _DRESSED = re.compile(
@@ -35,8 +40,9 @@ _DESCRIPTION = re.compile(
 class Numerals:
     """How one file writes numbers and missing values."""
 
-    def __init__(self, decimal: str = ".", missing: Iterable[str] = ()) -> None:
-        self.decimal = decimal
+    def __init__(self, decimal: str | None = None, missing: Iterable[str] = ()) -> None:
+        """Without a `decimal` mark the point is assumed, which the numbers may yet put in doubt."""
+        self.decimal, self.is_assumed = decimal or ".", decimal is None
         self.substitutes = TRUTHS | dict.fromkeys((*MISSING, *missing), "nan")
 
     def value(self, cell: str) -> float | None:
@@ -67,13 +73,13 @@ class Numerals:
         return self.value(cell) is None
 
 
-def decimal_mark(rows: Iterable[tuple[int, Sequence[str]]]) -> str:
-    """The decimal mark of some numbered rows. It is an error if the rows leave it open."""
+def decimal_mark(rows: Iterable[tuple[int, Sequence[str]]]) -> str | None:
+    """A comma, if some numbered rows have decimal commas. It is an error if they leave it open."""
     cells = [(line, cell) for line, row in rows for cell in row[1:]]
     commas = [(line, cell) for line, cell in cells if _DECIMAL_COMMA.fullmatch(cell)]
     points = sum("." in cell and Numerals().is_number(cell) for _, cell in cells)
     if len(commas) <= points:
-        return "."
+        return None
     if all(_THOUSANDS_COMMA.fullmatch(cell) for _, cell in commas):
         line, cell = commas[0]
         raise ValueError(
@@ -81,6 +87,34 @@ def decimal_mark(rows: Iterable[tuple[int, Sequence[str]]]) -> str:
             "--decimal , if it marks decimals, or save the numbers without thousands separators."
         )
     return ","
+
+
+def refuse_thousands_points(numbers: Array, way_out: str = "give --decimal .") -> None:
+    """Refuse the columns of a table if 850 and 1.036 in them may be 850 and 1036.
+
+    Then every fraction is at least 1 and has three decimals, and nothing else reaches 1,000.
+    Measurements with three decimals are next to never whole where they are in the hundreds.
+    """
+    has_points, example, precise, fractions = np.zeros(numbers.shape[1], bool), 0.0, 0, 0
+    largest, whole = np.zeros((2, numbers.shape[1]))
+    for rows in spans(len(numbers), 1 + _CELLS_AT_ONCE // max(numbers.shape[1], 1)):
+        sizes = np.abs(numbers[rows])
+        is_fraction = sizes > np.floor(sizes)
+        meant = 1000 * sizes[is_fraction]
+        if (meant < 1000).any() or (np.abs(meant - meant.round()) > 1e-6).any():
+            return
+        has_points |= is_fraction.any(axis=0)
+        largest = np.fmax(largest, np.fmax.reduce(sizes))
+        whole += ((sizes > 100) * np.where(is_fraction, -0.1, 1)).sum(axis=0)
+        thirds = meant[meant.round() % 10 > 0]
+        precise, fractions = precise + len(thirds), fractions + len(meant)
+        example = example or thirds[:1].sum() / 1000
+    if 2 * precise > fractions and largest[has_points].max() < 1000 and whole[has_points].sum() > 0:
+        raise ValueError(
+            f"The point in {example:.3f} may mark decimals or thousands: all other numbers are "
+            f"written like it, or are whole. If it marks decimals, {way_out} to say so. Or save "
+            "the numbers without thousands separators."
+        )
 
 
 def is_dressed_number(cell: str) -> bool:

@@ -70,7 +70,7 @@ def layout_of(filled: Iterable[Row], sheet: Sheet, options: Options) -> TableLay
     length = max(lengths, key=lambda size: (lengths[size], size), default=1)
     width = max((_extent(cells) for _, cells in rows if len(cells) == length), default=1)
     comma_is_free = isinstance(sheet, Delimited) and sheet.delimiter != ","
-    decimal = options.decimal or (decimal_mark(rows) if comma_is_free else ".")
+    decimal = options.decimal or (decimal_mark(rows) if comma_is_free else None)
     numerals = Numerals(decimal, options.missing)
     rows, notes = _without_preamble(rows, width, numerals)
 
