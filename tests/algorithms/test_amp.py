@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.sparse.linalg import aslinearoperator
 
 import cavity
 from cavity import amp, priors, state_evolution
@@ -230,17 +231,28 @@ def test_no_signal_and_an_overwhelming_one(prior):
 
 
 def test_data_that_do_not_follow_the_model_are_flagged():
-    assert "pass Y, not Y/√n" in amp(SAMPLE.data / np.sqrt(600), MODEL, 5).message
+    products = aslinearoperator(SAMPLE.data / np.sqrt(600))
+    assert "pass Y, not Y/√n" in amp(products, MODEL, 5).message
     assert "mean of about" in amp(SAMPLE.data + 0.1, MODEL, 5).message
 
 
-@pytest.mark.parametrize("steps", [None, 5])
-@pytest.mark.parametrize("factor", [1 / 20, 1, 10])
-def test_data_on_another_scale_are_flagged_wherever_the_run_ends(factor, steps):
-    sparse = priors.Bernoulli(0.2)
-    for model in (cavity.SpikedWigner(sparse, 30), cavity.SpikedRectangular(sparse, sparse, 30, 2)):
-        message = amp(factor * model.sample(400).data, model, steps).message
-        assert ("a variance of about" in message) == (factor != 1)
+@pytest.mark.parametrize("storage", [np.asarray, sparse.coo_array])
+@pytest.mark.parametrize("factor", [1 / 20, 0.6, 2, 10, 1e200])
+def test_data_on_another_scale_are_refused(factor, storage):
+    few = priors.Bernoulli(0.2)
+    for model in (cavity.SpikedWigner(few, 30), cavity.SpikedRectangular(few, few, 30, 2)):
+        data = model.sample(200).data
+        assert not amp(storage(data), model, 2).message
+        with pytest.raises(ValueError, match="pass Y, not Y/√n"):
+            amp(storage(factor * data), model, 2)
+
+
+def test_sparse_signals_and_heavy_tails_are_on_the_scale():
+    for seed, prior in enumerate([priors.GaussBernoulli(0.02), priors.Bernoulli(0.03)] * 20):
+        model, rng = cavity.SpikedRectangular(prior, prior, 3000, 1), np.random.default_rng(seed)
+        spike = np.sqrt(3000 / 40) * np.outer(*(prior.sample(40, rng) for _ in range(2)))
+        for noise in (rng.standard_t(3, (40, 40)) / 3**0.5, 10 * (rng.random((40, 40)) < 0.01)):
+            assert np.isfinite(amp(spike + noise, model, 1).estimate[0]).all()
 
 
 def holed(value):

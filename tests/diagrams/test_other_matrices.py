@@ -212,3 +212,19 @@ def test_a_named_vector_may_stand_in_the_place_of_one():
 def test_a_centred_spectrum_adds_no_term_of_rounding():
     model = cavity.InvariantNoise(SPIKED, channels.Spectrum.free_poisson(0.5))
     assert "z1 = A u0;" in str(derive(lambda a, one: a @ one, model=model))
+
+
+@pytest.mark.parametrize(
+    "cumulants", [[0, -1], [0, 1, 0, -2], [0, 1, 2, 0], [3.0, 0, 1, 0], [0, 1, 0, -1, 0, 0]]
+)
+def test_cumulants_of_no_spectrum_are_refused(cumulants):
+    with pytest.raises(ValueError, match="No spectrum has"):
+        expand(lambda a, one: a @ one, cumulants=cumulants)
+
+
+@pytest.mark.parametrize("shift", [0, 0.3, 1000.0])
+@pytest.mark.parametrize("count", [1, 2, 3, 50])
+def test_those_of_any_eigenvalues_are_taken(count, shift):
+    eigenvalues = shift + 30 * np.random.default_rng(count).standard_normal(count)
+    cumulants = diagrams.free_cumulants(eigenvalues, 14)
+    assert expand(lambda a, one: a @ one, cumulants=cumulants).mean() == cumulants[0]

@@ -302,5 +302,5 @@ def test_the_background_of_an_image_is_never_taken_as_missing():
     for x in (is_inside, np.tile(is_inside.ravel(), (40, 1))):
         warm = x * rng.normal(30, 2, x.shape)
         warm[::2] = np.roll(warm[::2], 3, axis=1)
-        with pytest.raises(ValueError, match="--missing 0 .*--missing none"):
+        with pytest.raises(ValueError, match=r"--missing 0 .*--missing none"):
             as_dataset(warm)

@@ -153,7 +153,8 @@ def test_bad_matrices_are_refused(method):
         "symmetric matrix": np.triu(data),
         "square": data[:5],
         "must be a matrix": data[0],
-        "overflows": data * 1e160,
+        "mean square": data * 1e160,
+        "overflows": data + np.pad([[0, 1e200], [1e200, 0]], (0, 198)),
     }
     for message, bad in cases.items():
         with pytest.raises(ValueError, match=message):

@@ -90,7 +90,7 @@ def first_order(
     if isinstance(model, GLM):
         return _run_glm(data, model, update, replace(options, seed=seed))
     plan, rng = first_order_plan(model, update, options), own_generator(seed)
-    matrix = ScaledMatrix.of(data, plan.layout)
+    matrix = ScaledMatrix.of(data, plan.layout, any_scale=True)
     layout = plan.layout
     sizes = tuple(matrix.size(axis) for axis in layout.axes)
     truths = [signal_rows(*pair) for pair in zip(plan.signals, sizes, strict=True)]

@@ -12,7 +12,6 @@ import numpy as np
 
 from cavity.algorithms.loop import Progress
 from cavity.algorithms.run import own_generator, own_threads
-from cavity.algorithms.spiked.joint import check_scale
 from cavity.algorithms.spiked.scaled_matrix import ScaledMatrix
 from cavity.models.layout import Layout
 from cavity.models.wigner import SpikedWigner
@@ -70,9 +69,7 @@ def incremental_amp(
     >>> cavity.incremental_amp(noise).energy > 0.72
     True
     """
-    matrix = ScaledMatrix.of(data, Layout.of(glass := SpikedWigner(Rademacher(), 0)))
-    if matrix.entries is not None:
-        check_scale(glass, matrix.entries, 1)
+    matrix = ScaledMatrix.of(data, Layout.of(SpikedWigner(Rademacher(), 0)))
     n = matrix.size(0)
     steps = min(checks.whole_number("steps", steps, 1, _MAX_STEPS), max(n // 4, 1))
     ends = 1 - np.linspace(1, 0, steps + 1) ** 1.5

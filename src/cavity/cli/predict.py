@@ -131,7 +131,12 @@ def _thresholds_in_words(marks: Thresholds | None) -> str:
     for each in marks.transitions[1:]:
         ends = (brief(value, marks.digits) for value in (each.information, each.algorithmic))
         text += f" It is hard again from {' to '.join(ends)}."
-    return text if marks.first_order else f"{text} There is no hard phase."
+    if marks.first_order:
+        return text
+    # Few digits mean Monte Carlo, which cannot see a narrow one.
+    if marks.digits <= 2:
+        return f"{text} No hard phase wider than about 1% was found."
+    return f"{text} There is no hard phase."
 
 
 def _print_steps(prediction: Prediction, everything: bool) -> None:

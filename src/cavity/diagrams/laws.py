@@ -3,17 +3,21 @@
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
-from cavity.diagrams.coefficients import Coefficient, as_coefficient
+from cavity.diagrams.coefficients import Coefficient, as_coefficient, is_symbolic
 from cavity.diagrams.variables import WIGNER, InputVariable, MatrixLaw
 from cavity.numerics import checks
 from cavity.numerics.cumulants import free_cumulants as from_moments
+from cavity.numerics.cumulants import free_moments
 
 # Those of a tabulated spectrum are lost to rounding beyond this order.
 _MAX_CUMULANTS = 100
+# Cumulants are checked to this order, and may be rounded by this share.
+_MAX_CHECKED, _ROUNDING = 12, 1e-3
 
 
 def matrix_law(model: Any, cumulants: Sequence[Coefficient] | None) -> MatrixLaw:
@@ -24,7 +28,7 @@ def matrix_law(model: Any, cumulants: Sequence[Coefficient] | None) -> MatrixLaw
         given = [*map(as_coefficient, cumulants)] if np.ndim(cumulants) == 1 else [None]
         if any(each is None for each in given):
             raise ValueError(f"cumulants is {cumulants!r}, but must list the numbers κ₁, κ₂, ….")
-        cumulants = tuple(given)
+        _check_possible(cumulants := tuple(given))
     from cavity.models.invariant import InvariantNoise
     from cavity.models.rectangular import SpikedRectangular
     from cavity.models.wigner import SpikedWigner
@@ -41,6 +45,27 @@ def matrix_law(model: Any, cumulants: Sequence[Coefficient] | None) -> MatrixLaw
             "InvariantNoise. Only the first can be given cumulants too."
         )
     return _law(model, cumulants)
+
+
+@lru_cache(maxsize=64)
+def _check_possible(cumulants: tuple[Coefficient, ...]) -> None:
+    """Those of a spectrum give no polynomial a negative mean square: the Hankel matrix test."""
+    numbers = list(takewhile(lambda each: not is_symbolic(each), cumulants[1:_MAX_CHECKED]))
+    moments = np.array([1, *free_moments([0, *numbers])], float)
+    # Cumulants in floats, of a spectrum far from 0, are differences of far larger moments.
+    is_rounded = isinstance(cumulants[0] if cumulants else 0, float)
+    reach = 4 * abs(cumulants[0]) if is_rounded else 0
+    for degree in range(1, (len(numbers) + 1) // 2 + 1):
+        powers = np.arange(degree + 1)
+        hankel = moments[powers[:, None] + powers] + np.diag(1e-14 * reach ** (2.0 * powers))
+        sizes = np.abs(hankel.diagonal())
+        roots = np.sqrt(np.where(sizes > 0, sizes, 1))
+        if np.linalg.eigvalsh(hankel / np.outer(roots, roots))[0] < -_ROUNDING:
+            raise ValueError(
+                f"No spectrum has the free cumulants {list(cumulants[: 2 * degree])}: a polynomial "
+                f"of degree {degree} in the matrix would have a square of negative trace. "
+                "diagrams.free_cumulants finds those of given eigenvalues."
+            )
 
 
 @lru_cache(maxsize=64)

@@ -1,4 +1,4 @@
-"""Free cumulants."""
+"""Free cumulants and moments."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,3 +17,11 @@ def free_cumulants(moments: Sequence[Any]) -> list[Any]:
         for k in range(1, len(power)):
             rest[s + k] = rest[s + k] - rest[s] * power[k]
     return rest
+
+
+def free_moments(cumulants: Sequence[Any]) -> list[Any]:
+    """The inverse: m_k is κ_k, less what the earlier moments alone would make of κ_k."""
+    moments: list[Any] = []
+    for cumulant in cumulants:
+        moments.append(cumulant - free_cumulants([*moments, 0])[-1])
+    return moments

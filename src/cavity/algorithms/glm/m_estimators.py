@@ -14,7 +14,7 @@ from cavity.models.glm import GLM, checked_vector
 from cavity.numerics.status import Status
 from cavity.numerics.types import Array
 from cavity.theory.evolution.options import AmpOptions
-from cavity.theory.glm.m_estimators import FIRST_STEP, SHORT_STEP, check_existence
+from cavity.theory.glm.m_estimators import FIRST_STEP, SHORT_STEP, as_glm, check_existence
 
 
 class _State(NamedTuple):
@@ -27,7 +27,7 @@ class _State(NamedTuple):
 def run_m_estimator(model: GLM, data: Any, options: AmpOptions) -> Run:
     who = "AMP for an M-estimator"
     options.allow(who, "denoiser", "signal", "seed", "tolerance", "progress", "damping")
-    check_existence(model, estimator := options.denoiser)
+    model, estimator = as_glm(model), options.denoiser
     design, y = checked_data(data)
     m, n = design.shape
     check_existence(replace(model, alpha=m / n), estimator)

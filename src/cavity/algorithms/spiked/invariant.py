@@ -34,7 +34,7 @@ _LOG_GAMMA_SD = 0.4
 
 
 def run_invariant(model: InvariantNoise, data: Any, options: AmpOptions) -> Run:
-    matrix = ScaledMatrix.of(data, Layout.of(model.model))
+    matrix = ScaledMatrix.of(data, Layout.of(model.model), any_scale=True)
     n = matrix.size(0)
     if options.denoiser is None:
         options.allow("optimal OAMP", *RUN)

@@ -8,7 +8,7 @@ import numpy as np
 
 from cavity.algorithms.glm.beliefs import damped
 from cavity.algorithms.run import Run, Snapshot, own_generator, pass_messages, schedule, with_notes
-from cavity.algorithms.spiked.scaled_matrix import ScaledMatrix, signal_rows
+from cavity.algorithms.spiked.scaled_matrix import ScaledMatrix, check_scale, signal_rows
 from cavity.algorithms.spiked.spectral_start import align_signal, best_linear, outliers
 from cavity.models.blocks import BlockModel
 from cavity.models.joint import Joint, Part, as_joint
@@ -21,8 +21,6 @@ from cavity.numerics.types import Array
 from cavity.theory.evolution.options import RUN, AmpOptions
 from cavity.theory.joint.evolution import spectral_start, why_stuck
 from cavity.theory.joint.precisions import order_of, side_precision
-
-_LEAST_ROWS, _ENTRIES_READ, _SCALE_SLACK = 30, 10_000, 5
 
 
 class _Message(NamedTuple):
@@ -176,43 +174,23 @@ def _checked(joint: Joint, data: Any) -> tuple[list[_Power | _Rectangle], Array]
     senders, fields, sizes = [], [], []
     for part, given in zip(joint.parts, data, strict=True):
         if isinstance(part, ScalarChannel):
-            fields.append(math.sqrt(part.snr) * _tensor(part, given)[:, None])
+            fields.append(math.sqrt(part.snr) * _tensor(part, given, joint)[:, None])
             sizes.append(len(fields[-1]))
         else:
             senders.append(_sender(part, given, joint))
             sizes.append(senders[-1].size)
-        if isinstance(given, np.ndarray) and not isinstance(part, BlockModel):
-            check_scale(part, np.asarray(given), joint.prior.power)
     if len(set(sizes)) > 1:
         raise ValueError(f"The data of the parts have {sizes} rows, but all see the same θ.")
     return senders, sum(fields, np.zeros((sizes[0], 1)))
-
-
-def check_scale(part: Part, values: Array, power: float) -> None:
-    """On another scale AMP settles all the same, at a posterior that is wrong."""
-    if (n := len(values)) < _LEAST_ROWS:
-        return
-    if isinstance(part, SpikedRectangular):
-        spike = part.snr * power * part.prior_v.power / n
-    else:
-        k = values.ndim
-        spike = part.snr * math.factorial(k - 1) * power**k / n ** (k - 1)
-    places = np.linspace(0, values.size - 1, min(values.size, _ENTRIES_READ)).astype(int)
-    squares = values.flat[places].astype(float) ** 2
-    # A sparse signal can raise the mean, and sparse noise can lower the median.
-    if squares.mean() < 1 / _SCALE_SLACK or np.median(squares) > _SCALE_SLACK * (1 + spike):
-        raise ValueError(
-            f"The data of {part} have mean square {squares.mean():.3g}, but the model gives them "
-            f"{1 + spike:.3g}. Check snr, and scale the noise to variance 1: pass Y, not Y/√n."
-        )
 
 
 def _sender(part: Part, data: Any, joint: Joint) -> _Power | _Rectangle:
     if isinstance(part, SpikedRectangular):
         return _Rectangle(ScaledMatrix.of(data, Layout.of(part)), part)
     if isinstance(part, SpikedTensor) and part.order > 2:
-        return _Power(_tensor(part, data), part.snr, part.order)
-    matrix = ScaledMatrix.of(data, Layout.of(SpikedWigner(joint.prior, part.snr)))
+        return _Power(_tensor(part, data, joint), part.snr, part.order)
+    layout = Layout.of(SpikedWigner(joint.prior, part.snr))
+    matrix = ScaledMatrix.of(data, layout, any_scale=isinstance(part, BlockModel))
     if isinstance(part, BlockModel):
         from cavity.algorithms.networks.subgraphs import standardised
         from cavity.operators.convert import as_operator
@@ -223,7 +201,7 @@ def _sender(part: Part, data: Any, joint: Joint) -> _Power | _Rectangle:
     return _Power(matrix, part.snr, 2)
 
 
-def _tensor(part: Part, data: Any) -> Array:
+def _tensor(part: Part, data: Any, joint: Joint) -> Array:
     values, k = checks.finite_array("data", data), order_of(part)
     if values.shape != values.shape[:1] * k or not values.size:
         raise ValueError(f"data has shape {values.shape}, but {part} needs {k} axes of one length.")
@@ -231,4 +209,6 @@ def _tensor(part: Part, data: Any) -> Array:
     for axis in range(1, k):
         if not np.allclose(values[0], values.swapaxes(0, axis)[0], rtol=1e-5, atol=1e-5):
             raise ValueError(f"data changes when axes 0 and {axis} swap, but must be symmetric.")
+    rate = part.snr * math.factorial(k - 1) / len(values) ** (k - 1)
+    check_scale(values, rate * joint.prior.power**k)
     return values

@@ -10,7 +10,6 @@ from cavity.models.layout import Layout
 from cavity.numerics.types import Array
 
 _ROWS_AVERAGED = 256
-_MIN_ENTRIES = 900
 
 
 def misfit(matrix: ScaledMatrix, run: Run) -> str:
@@ -20,20 +19,12 @@ def misfit(matrix: ScaledMatrix, run: Run) -> str:
 
 
 def _entries(array: Array, layout: Layout) -> str:
-    """Whether their variance or their mean is far from the model's."""
+    """Whether their mean is far from the model's."""
     rows = array[:: -(-len(array) // _ROWS_AVERAGED)]
     u, v = layout.priors[0], layout.priors[-1]
     found, scale = float(rows.mean(dtype=float)), math.sqrt(layout.snr / len(array))
     expected = scale * float(np.dot(u.mean, v.mean))
     spike = scale * math.sqrt(np.trace(layout.power(0)) * np.trace(layout.power(-1)))
-    with np.errstate(over="ignore"):
-        variance = float(rows.var(dtype=float))
-    # The rows of a sparse signal can hold far more or less than their share of the spike.
-    if rows.size >= _MIN_ENTRIES and not 1 / 2 < variance < 2 + 100 * spike**2:
-        return (
-            f"The entries have a variance of about {variance:.3g}, but the model's noise has 1, so "
-            "the estimate is unreliable. Divide by the noise's deviation: pass Y, not Y/√n."
-        )
     # An offset is a second spike, and 1/√n is enough for it to take over.
     chance = 6 * (spike / math.sqrt(min(rows.shape)) + math.sqrt(2 / rows.size))
     if abs(found - expected) < max(chance, 0.5 * array.size**-0.25):

@@ -125,7 +125,7 @@ def _weighted_matrix(profile: VarianceProfile, data: Any) -> ScaledMatrix:
     for index, label in enumerate(labels[0]):
         weights = precisions[label, labels[-1]]
         np.multiply(data[index], weights, out=weighted[index], where=weights > 0)
-    return ScaledMatrix.of(weighted, layout)
+    return ScaledMatrix.of(weighted, layout, any_scale=True)
 
 
 def _eigenvectors(

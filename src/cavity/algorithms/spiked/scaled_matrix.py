@@ -11,7 +11,7 @@ from cavity.numerics import checks
 from cavity.numerics.types import Array
 from cavity.operators.protocol import Operator
 
-_ROWS_COMPARED = 16
+_ROWS_COMPARED, _ENTRIES_READ, _LEAST_ROWS = 16, 1 << 16, 30
 
 
 @dataclass(frozen=True)
@@ -23,15 +23,16 @@ class ScaledMatrix:
     """Of Y, where it came as an array."""
 
     @staticmethod
-    def of(data: Any, layout: Layout) -> "ScaledMatrix":
-        symmetric, entries = len(layout.axes) == 1, None
+    def of(data: Any, layout: Layout, any_scale: bool = False) -> "ScaledMatrix":
+        """Unless the noise may have `any_scale`, stored entries must have the model's."""
+        symmetric, entries, stored = len(layout.axes) == 1, None, None
         if not isinstance(data, Operator):
             from cavity.operators.convert import as_operator
 
             if hasattr(data, "nnz"):
-                _check_sparse(data, symmetric)
+                _check_sparse(stored := data, symmetric)
             elif not hasattr(data, "matvec"):
-                data = entries = checked_entries(data, symmetric)
+                data = entries = stored = checked_entries(data, symmetric)
             data = as_operator(data, symmetric)
         n, p = data.shape
         alpha = layout.shares[-1]
@@ -42,6 +43,8 @@ class ScaledMatrix:
                 f"data has shape {data.shape}, so p/n is {p / n:.4g}, but the model has alpha = "
                 f"{alpha:.4g}. Set alpha to columns over rows, or transpose the data."
             )
+        if stored is not None and not any_scale:
+            check_scale(stored, layout.snr * layout.power(0).trace() * layout.power(-1).trace() / n)
         return ScaledMatrix(data, replace(layout, shares=(1.0, p / n)[: len(layout.axes)]), entries)
 
     def size(self, axis: int) -> int:
@@ -77,6 +80,27 @@ def checked_entries(data: Any, symmetric: bool, missing: bool = False) -> Array:
     if symmetric:
         check_symmetry(array)
     return array
+
+
+def check_scale(values: Any, spike: float) -> None:
+    """Of noise of variance 1, plus a signal whose entries have the mean square `spike`.
+
+    On another scale AMP settles all the same, at a posterior that is wrong.
+    """
+    if (n := values.shape[0]) < _LEAST_ROWS:
+        return
+    step = min(1 + math.prod(values.shape) // _ENTRIES_READ, n // 2)
+    rows = values.tocsr()[::step] if hasattr(values, "nnz") else values[::step]
+    size, most = math.prod(rows.shape), 1.2 + 10 * spike
+    with np.errstate(over="ignore"):
+        squares = np.square(rows.data if hasattr(rows, "nnz") else rows, dtype=float).ravel()
+        found, chance = squares.sum() / size, 4 * math.sqrt(squares @ squares) / size
+    # Heavy tails or a sparse signal can raise the mean, and sparse noise can lower the median.
+    if found + chance < 1 / 2 or 2 * np.count_nonzero(squares > most) > size + 4 * size**0.5:
+        raise ValueError(
+            f"The data have mean square {found:.3g}, but the model gives them {1 + spike:.3g}. "
+            "Check snr, and scale the noise to variance 1: pass Y, not Y/√n."
+        )
 
 
 def check_symmetry(array: Array) -> None:

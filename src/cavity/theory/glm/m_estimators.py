@@ -71,9 +71,13 @@ def separability_threshold(model: GLM) -> float:
     return math.inf if abs(best.x) > 1.569 else float(1 / best.fun)
 
 
-def check_existence(model: Any, estimator: MEstimator) -> None:
+def as_glm(model: Any) -> GLM:
     if not isinstance(model, GLM):
         raise ValueError(f"MEstimator is for a GLM, but the model is {model}.")
+    return model
+
+
+def check_existence(model: GLM, estimator: MEstimator) -> None:
     if model.prior.power < _LEAST_POWER:
         raise ValueError(
             f"The coefficients have mean square {model.prior.power:g}, but an M-estimator's finite "
@@ -95,7 +99,7 @@ def check_existence(model: Any, estimator: MEstimator) -> None:
 
 def predict_m_estimator(model: GLM, options: AmpOptions) -> Prediction:
     options.allow("the state evolution of an M-estimator", "denoiser", "seed")
-    check_existence(model, estimator := options.denoiser)
+    check_existence(as_glm(model), estimator := options.denoiser)
     laws = [(0.0, 0.0, FIRST_STEP)]
 
     def sweeps() -> Iterator[Sequence[Moments]]:
