@@ -2,13 +2,15 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.special import softmax
 
 from cavity.algorithms.glm.sampling import moves
 from cavity.algorithms.glm.sampling.chains import Block, Chains
 from cavity.algorithms.glm.sampling.cross_products import CrossProducts
 from cavity.algorithms.glm.sampling.parameters import Bounds
-from cavity.algorithms.glm.sampling.residuals import Residuals, StoredPanel
+from cavity.algorithms.glm.sampling.residuals import Residuals, StoredPanel, Weighting
+from cavity.algorithms.glm.sampling.sparse_panel import SparsePanel, SparseResiduals
 from cavity.operators.protocol import EVERY
 
 
@@ -65,3 +67,33 @@ def test_cross_products_and_residuals_give_the_same_chain(traits):
     assert first.mean == pytest.approx(second.mean, abs=1e-8)
     assert first.explained == pytest.approx(second.explained)
     assert first.inclusion[:, 0].min() > 0.9
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_sparse_columns_give_the_chain_of_their_centred_copy(is_weighted):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((14, 60)) * (rng.random((14, 60)) < 0.2)
+    free = np.linalg.qr(np.column_stack([np.ones(60), rng.random(60)]))[0].T.copy()
+    centred, weighting = x - x @ free.T @ free, None
+    y = rng.standard_normal((3, 60)) + 10 * centred[0]
+    if is_weighted:
+        weighting = Weighting(rng.uniform(1, 2, y.shape), np.array([0.9 * free] * 3))
+    parts, draws = (np.arange(9), np.arange(9, 14), np.arange(2, 12)), []
+    for panel in (
+        lambda at: StoredPanel(centred[at]),
+        lambda at: SparsePanel(sparse.csr_array(x[at]), free),
+    ):
+        panels = list(map(panel, parts))
+        blocks = [
+            Block(at, each.grams(weighting, EVERY), EVERY, 1, len(at) < 10)
+            for at, each in zip(parts, panels, strict=True)
+        ]
+        if isinstance(whole := panel(EVERY), SparsePanel):
+            data = SparseResiduals(y, np.zeros((3, 14)), weighting, blocks, panels, whole)
+        else:
+            data = Residuals(y, 0 * y, weighting, blocks, panels)
+        chains = Chains(data, 14, Bounds(58.0, 1e-9, 9.0, 9.0), np.random.default_rng(1))
+        draws.append(chains.run(30))
+    assert draws[0].mean == pytest.approx(draws[1].mean, abs=1e-7)
+    assert draws[0].explained == pytest.approx(draws[1].explained)
+    assert draws[0].inclusion[:, 0].min() > 0.9

@@ -60,7 +60,8 @@ def _refuse_lost_chunks(path: Path, array: Any, may_be_blank: bool) -> None:
         return
     sides, folder = array.shards or array.chunks, path / array.path
     grid = product(*(spans(*pair) for pair in zip(array.shape, sides, strict=True)))
-    absent, present = [], []
+    absent: list[tuple[tuple[slice, ...], Path]] = []
+    present = absent.copy()
     for index in grid:
         place = tuple(span.start // side for span, side in zip(index, sides, strict=True))
         file = folder / array.metadata.encode_chunk_key(place)

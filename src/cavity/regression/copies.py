@@ -11,6 +11,7 @@ from scipy import sparse
 
 from cavity.files.dataset import Dataset
 from cavity.files.selection import select
+from cavity.numerics.compiled import kernel
 from cavity.numerics.factors import row_squares
 from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
@@ -86,10 +87,28 @@ def find_copies(design: Design, y: Array, are_numbers: bool) -> Copies | None:
 def _first_alike(sketch: Array, rows: Array) -> Array:
     """For each of `rows`, the first of those that lie much nearer to it than all the others do."""
     squares, first = row_squares(sketch), rows.copy()
-    for part in spans(len(rows), 2**21 // len(sketch) + 1):
-        distances = squares[rows[part], None] + squares - 2 * sketch[rows[part]] @ sketch.T
-        nearest = np.sort(np.partition(distances, _MAX_REPEATS, axis=1)[:, : _MAX_REPEATS + 1])
-        is_gap = np.maximum(nearest[:, :-1], _EQUAL) < _NEAR * nearest[:, 1:]
-        reach = np.max(nearest[:, :-1] * is_gap, axis=1, initial=_EQUAL)
-        first[part] = np.argmax(distances <= reach[:, None], axis=1)
+    for part in spans(len(rows), 2**18 // len(sketch) + 1):
+        own = rows[part]
+        first[part] = _first_within_gap(sketch[own] @ sketch.T, squares[own], squares)
+    return first
+
+
+@kernel
+def _first_within_gap(products: Array, own: Array, squares: Array) -> Array:
+    first, nearest = np.zeros(len(own), np.int64), np.empty(_MAX_REPEATS + 1)
+    for row in range(len(own)):
+        nearest[:], distances = np.inf, products[row]
+        for j in range(len(squares)):
+            distance = distances[j] = own[row] + squares[j] - 2 * distances[j]
+            at = _MAX_REPEATS
+            if distance < nearest[at]:
+                while at and distance < nearest[at - 1]:
+                    nearest[at], at = nearest[at - 1], at - 1
+                nearest[at] = distance
+        reach = _EQUAL
+        for at in range(_MAX_REPEATS):
+            if max(nearest[at], _EQUAL) < _NEAR * nearest[at + 1]:
+                reach = max(reach, nearest[at])
+        while first[row] < len(squares) - 1 and distances[first[row]] > reach:
+            first[row] += 1
     return first

@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 import numpy as np
 from scipy import sparse
 
-from cavity.algorithms.glm.sampling.residuals import JITTER, StoredPanel, Weighting
+from cavity.algorithms.glm.sampling.residuals import JITTER, StoredPanel, Weighting, absorb_products
 from cavity.numerics.factors import row_squares
 from cavity.numerics.spans import spans
 from cavity.numerics.threads import parallel_map, serial_blas
@@ -140,7 +140,8 @@ class ViewedPanel:
         return self.copied().grams(weighting, chains)
 
     def project(self, vectors: Array) -> Array:
-        return self.view.rmatmat(np.ascontiguousarray(vectors.T)).T
+        return np.ascontiguousarray(self.view.rmatmat(np.ascontiguousarray(vectors.T)).T, float)
 
-    def combine(self, coef: Array) -> Array:
-        return self.view.matmat(np.ascontiguousarray(coef.T)).T
+    def absorb(self, changes: Array, residuals: Array, spread: Array) -> None:
+        coef = np.ascontiguousarray(changes.reshape(-1, len(self.columns)).T)
+        absorb_products(self.view.matmat(coef).T, residuals, spread)

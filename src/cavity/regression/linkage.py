@@ -1,16 +1,12 @@
 """Features that stand in for each other: the blocks that they are sampled in, and credible sets."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from cavity.algorithms.glm.sampling.residuals import Panel
 from cavity.files.saving import savable
-from cavity.numerics.factors import row_squares
 from cavity.numerics.types import Array
-from cavity.operators.protocol import EVERY
-from cavity.regression.design import Design
 
 COVERAGE = 0.95
 # The least correlation between two members of a set, as in susieR.
@@ -33,22 +29,21 @@ class CredibleSet:
 
 
 def linked_groups(
-    design: Design, panels: list[Panel], inclusion: Array, sizes: Array
+    products: Callable[[Array], Array], inclusion: Array, sizes: Array
 ) -> Iterator[tuple[Array, int]]:
     """Columns that gather large effects with their correlates, and the count of those effects.
 
     The correlates may lie anywhere, so neither the order of the columns nor a block's edge matters.
+    `products` gives some rows of XᵀX.
     """
-    n, p = design.shape
+    p = len(sizes)
     leads = np.argsort(-sizes, kind="stable")[
         : min(_MAX_LEADS, int(inclusion.sum() * 3) + 1, 2**25 // p)
     ]
     leads = np.sort(leads[inclusion[leads] > _LIKELY])
     if not len(leads):
         return
-    rows = design.stored(EVERY, leads).T
-    rows /= np.sqrt(n * row_squares(rows))[:, None]
-    close = np.abs(np.hstack([panel.project(rows) for panel in panels]))
+    close = np.abs(products(leads))
     close /= close[np.arange(len(leads)), leads, None]
     found: dict[int, Array] = {}
     room = max(p // 2, 3 * _GROUP)

@@ -4,6 +4,7 @@ Everything here is in standard units, and arrays have a row for each chain.
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +13,11 @@ from cavity.algorithms.glm.sampling.chains import Block, Chains, Draws, Likeliho
 from cavity.algorithms.glm.sampling.cross_products import CrossProducts
 from cavity.algorithms.glm.sampling.parameters import Bounds
 from cavity.algorithms.glm.sampling.residuals import (
-    Panel,
     Residuals,
     Weighting,
     less_taken,
 )
-from cavity.algorithms.glm.sampling.sparse_panel import SparsePanel
+from cavity.algorithms.glm.sampling.sparse_panel import SparsePanel, SparseResiduals
 from cavity.algorithms.loop import Progress
 from cavity.numerics.factors import row_squares
 from cavity.numerics.memory import budget
@@ -75,11 +75,11 @@ class Sampler:
 
     def focus(self) -> None:
         """Give each likely effect a block with the features that it could be mistaken for."""
-        if not isinstance(data := self.chains.likelihood, Residuals):
+        if not isinstance(data := self.chains.likelihood, Residuals | SparseResiduals):
             return
-        pilot, panels = self.chains.run(20), [panel for _, panel in self._panels]
+        pilot = self.chains.latest
         for chain, sizes in enumerate(pilot.mean**2 + pilot.variance):
-            for columns, leads in linked_groups(self.design, panels, pilot.inclusion[chain], sizes):
+            for columns, leads in linked_groups(self._products, pilot.inclusion[chain], sizes):
                 panel, own = self._panel(columns), slice(chain, chain + 1)
                 grams = panel.grams(self.weighting, own)
                 data.add(Block(columns, grams, own, 2 * min(2 + leads, JUMPS), False), panel)
@@ -122,7 +122,7 @@ class Sampler:
         return Normal(mean, np.maximum(variance, 0))
 
     @cached_property
-    def _panels(self) -> list[tuple[Array, Panel]]:
+    def _panels(self) -> list[tuple[Array, Any]]:
         p = self.design.shape[1]
         parts = np.array_split(np.arange(p), len(spans(p, _BLOCK)))
         return [(columns, self._panel(columns)) for columns in parts]
@@ -136,7 +136,18 @@ class Sampler:
     def _free_rows(self) -> Array:
         return np.ascontiguousarray(self.design.free.T)
 
-    def _panel(self, columns: Array) -> Panel:
+    @cached_property
+    def _whole(self) -> SparsePanel:
+        return SparsePanel(self.design.thin, self._free_rows)
+
+    def _products(self, columns: Array) -> Array:
+        """Those rows of XᵀX."""
+        if self.design.thin is not None:
+            return self._whole.products(columns)
+        rows = np.ascontiguousarray(self.design.stored(EVERY, columns).T)
+        return np.hstack([panel.project(rows) for _, panel in self._panels])
+
+    def _panel(self, columns: Array) -> Any:
         if self.design.thin is not None:
             return SparsePanel(self.design.thin[columns], self._free_rows)
         panel = ViewedPanel(self.design, columns)
@@ -164,8 +175,11 @@ class Sampler:
             weighted = y if weighting is None else weighting.apply(y)
             xty = np.ascontiguousarray(operator.rmatmat(weighted.T).T)
             return CrossProducts(blocks, xty, np.vecdot(y, weighted), coef)
+        panels = [panel for _, panel in self._panels]
+        if self.design.thin is not None:
+            return SparseResiduals(y, coef, weighting, blocks, panels, self._whole)
         fitted = operator.matmat(coef.T).T if coef.any() else np.zeros_like(y)
-        return Residuals(y, fitted, weighting, blocks, [panel for _, panel in self._panels])
+        return Residuals(y, fitted, weighting, blocks, panels)
 
     def _report(self) -> None:
         self._done += 1

@@ -85,6 +85,9 @@ class Draws:
 
 
 class Chains:
+    latest: Draws
+    """Of the last run."""
+
     def __init__(
         self, likelihood: Likelihood, features: int, bounds: Bounds, rng: np.random.Generator
     ) -> None:
@@ -146,12 +149,13 @@ class Chains:
         )
         mean, square = first + rest, second + rest_square
         effect, effect_square = first / (inclusion + 1e-300), second / (inclusion + 1e-300)
-        return Draws(
+        self.latest = Draws(
             *(inclusion, mean, np.maximum(square - mean**2, 0)),
             *(effect, np.maximum(effect_square - effect**2, 0), centre / rounds),
             *(noise[:rounds], background[:rounds], explained[:rounds], supports[:rounds]),
             *(np.array(list(kept.values())), noise[list(kept)]),
         )
+        return self.latest
 
     def _round(self, totals: Array, at: int) -> Array:
         data, states, parameters = self.likelihood, self.states, self.parameters

@@ -1,11 +1,17 @@
-"""Columns that are mostly zeros, whose products cost only their entries."""
+"""Columns that are mostly zeros, whose products cost only their entries.
+
+Centring would fill them in. So their Gram matrix is kept as XᵀWX - LRᵀ, with X as it is stored and
+a few columns in L and R, and a block's visit never touches a sample in which it has no entry.
+"""
 
 import numpy as np
 from scipy import sparse
 
-from cavity.algorithms.glm.sampling.residuals import JITTER, Weighting, less_taken
-from cavity.numerics.compiled import kernel
+from cavity.algorithms.glm.sampling.chains import Block, Likelihood, mean_diagonal
+from cavity.algorithms.glm.sampling.residuals import JITTER, Weighting, sums_of
+from cavity.numerics.compiled import lean_kernel
 from cavity.numerics.types import Array
+from cavity.operators.protocol import EVERY
 
 
 class SparsePanel:
@@ -15,64 +21,140 @@ class SparsePanel:
     """
 
     def __init__(self, rows: sparse.csr_array, free: Array) -> None:
-        self._rows, self._free, self._overlap = rows, free, rows @ free.T
-        self._arrays = rows.indptr, rows.indices, rows.data, free, self._overlap
+        self.rows, self.free, self.overlap = rows, free, rows @ free.T
+        # Signed indices cost a test for each entry.
+        self.entries = rows.indptr.astype(np.uint64), rows.indices.astype(np.uint32), rows.data
+
+    def low_rank(self, weighting: Weighting | None, chains: slice) -> tuple[Array, Array]:
+        """L and R, for each chain or for all."""
+        if weighting is None:
+            return self.overlap[None], self.overlap[None]
+        lefts, rights = [], []
+        for weights, taken in zip(weighting.weights[chains], weighting.taken[chains], strict=True):
+            weighted = self.free * weights
+            cross = self.rows @ weighted.T - self.overlap @ (weighted @ self.free.T) / 2
+            lost = self.project(taken).T
+            lefts.append(np.hstack([cross, self.overlap, lost]))
+            rights.append(np.hstack([self.overlap, cross, lost]))
+        return np.array(lefts), np.array(rights)
 
     def grams(self, weighting: Weighting | None, chains: slice) -> Array:
-        rows, free, overlap = self._rows, self._free, self._overlap
-        grams = []
-        for weights in np.ones_like(free[:1]) if weighting is None else weighting.weights[chains]:
-            weighted = free * weights
-            cross = (rows @ weighted.T - overlap @ (weighted @ free.T) / 2) @ overlap.T
-            plain = (rows.multiply(weights) @ rows.T).toarray()
-            grams.append(plain + np.diag(JITTER * plain.diagonal()) - cross - cross.T)
-        if weighting is None:
-            return np.array(grams)
-        taken = np.array([self.project(each) for each in weighting.taken[chains]])
-        return less_taken(np.array(grams), taken)
+        rows, (left, right) = self.rows, self.low_rank(weighting, chains)
+        scaled = [rows] if weighting is None else map(rows.multiply, weighting.weights[chains])
+        grams = np.array([(each @ rows.T).toarray() for each in scaled])
+        np.einsum("kjj->kj", grams)[:] *= 1 + JITTER
+        return np.asarray(grams - left @ right.swapaxes(1, 2))
 
     def project(self, vectors: Array) -> Array:
-        return _project(np.ascontiguousarray(vectors), *self._arrays)
+        return np.asarray((self.rows @ vectors.T - self.overlap @ (self.free @ vectors.T)).T)
 
-    def combine(self, coef: Array) -> Array:
-        return _combine(coef, *self._arrays)
+    def products(self, columns: Array) -> Array:
+        """Those rows of XᵀX."""
+        plain = (self.rows[columns] @ self.rows.T).toarray()
+        return np.asarray(plain - self.overlap[columns] @ self.overlap.T)
 
 
-@kernel
-def _project(
-    vectors: Array, starts: Array, samples: Array, values: Array, free: Array, overlap: Array
-) -> Array:
-    fields = np.zeros((len(vectors), len(overlap)))
-    for chain in range(len(vectors)):
-        vector, field = vectors[chain], fields[chain]
-        for k in range(len(free)):
-            along = 0.0
-            for i in range(len(vector)):
-                along += vector[i] * free[k, i]
-            for j in range(len(field)):
-                field[j] -= along * overlap[j, k]
-        for j in range(len(field)):
+class SparseResiduals(Likelihood):
+    """`whole` has all the columns, and `panels` those of each block."""
+
+    def __init__(
+        self,
+        y: Array,
+        coef: Array,
+        weighting: Weighting | None,
+        blocks: list[Block],
+        panels: list[SparsePanel],
+        whole: SparsePanel,
+    ) -> None:
+        self.y, self.weighting, self._free = y, weighting, whole.free
+        self._weights = np.ones((len(y), 0)) if weighting is None else weighting.weights
+        self._xty = np.ascontiguousarray(whole.project(weighting.apply(y) if weighting else y))
+        self._left, self._right = (
+            np.ascontiguousarray(np.broadcast_to(each, (len(y), *each.shape[1:])))
+            for each in whole.low_rank(weighting, EVERY)
+        )
+        # Xβ and then Rᵀβ; and the same of the background, which is summed afresh in each round.
+        along = (coef[:, None] @ self._right)[:, 0]
+        self._fitted = np.ascontiguousarray(np.hstack([coef @ whole.rows, along]))
+        self._spread = np.zeros_like(self._fitted)
+        self.blocks, self._panels = list(blocks), list(panels)
+        self.information = mean_diagonal(blocks, len(y))
+
+    def add(self, block: Block, panel: SparsePanel) -> None:
+        self.blocks.append(block)
+        self._panels.append(panel)
+
+    def fields(self, number: int) -> Array:
+        columns, _, chains, *_ = self.blocks[number]
+        fields, entries = self._xty[chains].take(columns, axis=1), self._panels[number].entries
+        known = self._left[chains], self._weights[chains], self._fitted[chains]
+        _less_fitted(fields, columns, *entries, *known)
+        return fields
+
+    def absorb(self, number: int, changes: Array) -> None:
+        columns, _, chains, _, spreads = self.blocks[number]
+        sums = self._right[chains], self._fitted[chains], self._spread[chains]
+        _add(changes, spreads, columns, *self._panels[number].entries, *sums)
+
+    def sums(self, states: Array) -> Array:
+        n, free = self.y.shape[1], self._free
+        fitted, spread = (
+            each[:, :n] - np.dot(each[:, :n] @ free.T, free)
+            for each in (self._fitted, self._spread)
+        )
+        return sums_of(self.y - fitted, fitted, spread, self.weighting)
+
+    def stretch(self, factors: Array) -> None:
+        self._fitted += (factors[:, None] - 1) * self._spread
+        self._spread[:] = 0
+
+
+@lean_kernel
+def _less_fitted(
+    fields: Array,
+    columns: Array,
+    starts: Array,
+    samples: Array,
+    values: Array,
+    left: Array,
+    weights: Array,
+    fitted: Array,
+) -> None:
+    for chain in range(len(fields)):
+        own, weight, n = fitted[chain], weights[chain], fitted.shape[1] - left.shape[2]
+        for j in range(len(columns)):
             total = 0.0
-            for at in range(starts[j], starts[j + 1]):
-                total += values[at] * vector[samples[at]]
-            field[j] += total
-    return fields
+            if len(weight):
+                for at in range(starts[j], starts[j + 1]):
+                    total += values[at] * own[samples[at]] * weight[samples[at]]
+            else:
+                for at in range(starts[j], starts[j + 1]):
+                    total += values[at] * own[samples[at]]
+            for k in range(left.shape[2]):
+                total -= left[chain, columns[j], k] * own[n + k]
+            fields[chain, j] -= total
 
 
-@kernel
-def _combine(
-    coef: Array, starts: Array, samples: Array, values: Array, free: Array, overlap: Array
-) -> Array:
-    sums = np.zeros((len(coef), free.shape[1]))
-    for chain in range(len(coef)):
-        own, total = coef[chain], sums[chain]
-        for k in range(len(free)):
-            along = 0.0
-            for j in range(len(own)):
-                along += own[j] * overlap[j, k]
-            for i in range(len(total)):
-                total[i] -= along * free[k, i]
-        for j in range(len(own)):
+@lean_kernel
+def _add(
+    changes: Array,
+    spreads: bool,
+    columns: Array,
+    starts: Array,
+    samples: Array,
+    values: Array,
+    right: Array,
+    fitted: Array,
+    spread: Array,
+) -> None:
+    for chain in range(len(fitted)):
+        first, second, n = fitted[chain], spread[chain], fitted.shape[1] - right.shape[2]
+        for j in range(len(columns)):
+            change, background = changes[0, chain, j], changes[1, chain, j] * spreads
             for at in range(starts[j], starts[j + 1]):
-                total[samples[at]] += values[at] * own[j]
-    return sums
+                value, sample = values[at], samples[at]
+                first[sample] += value * change
+                second[sample] += value * background
+            for k in range(right.shape[2]):
+                first[n + k] += right[chain, columns[j], k] * change
+                second[n + k] += right[chain, columns[j], k] * background
