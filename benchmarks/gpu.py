@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import cavity
-from benchmarks.inputs import squared_cosine
+from benchmarks.inputs import genotype_blocks, squared_cosine
 from benchmarks.timing import Comparison, side_by_side
 from cavity.operators.genotypes import PackedGenotypes
 
@@ -30,33 +30,58 @@ def _planted(torch, n, rank, symmetric, device):
     return x.addmm_(u * strengths, (u if symmetric else v).T), u.cpu().numpy()
 
 
+def _clusters(torch, n, rank, device):
+    labels = np.random.default_rng(0).integers(rank + 1, size=n)
+    torch.manual_seed(0)
+    centres = torch.randn(rank + 1, n, device=device) * 2 * ((rank + 1) / n) ** 0.5
+    x = torch.randn(n, n, device=device).add_(centres[torch.tensor(labels, device=device)])
+    return x.sub_(x.mean(0)), np.eye(rank + 1)[labels, 1:]
+
+
+def _genotypes(torch, n, rank, device):
+    """The packed calls, the standardised matrix that the peer needs, and the true scores."""
+    labels = np.random.default_rng(0).integers(rank + 1, size=n)
+    packed = PackedGenotypes(np.vstack(list(genotype_blocks(labels, n, missing=0.1))), n)
+    matrix, every = packed.on_device(device), slice(0, n)
+    x = matrix.store.read(every, every, torch.float32)
+    x.sub_(x.nanmean(0)).nan_to_num_()
+    return matrix, x.div_(x.std(0).clamp_min(1e-6)), np.eye(rank + 1)[labels, 1:]
+
+
+def _against(job, matrix, truth, name, peers):
+    """`peers` are ever more exact. We time the first that matches us, or their best, to 0.01."""
+    ours = squared_cosine(truth, cavity.denoise(matrix).scores)
+    found = [squared_cosine(truth, peer().cpu().numpy()) for peer in peers]
+    best = next(at for at, own in enumerate(found) if own >= min(ours, max(found)) - 0.01)
+    times = side_by_side(lambda: cavity.denoise(matrix), lambda: peers[best]().cpu(), repeats=2)
+    return Comparison(job, name, *times, 2, note=f"cos² {ours:.3f} against {found[best]:.3f}")
+
+
+def _against_svd(torch, job, matrix, x, truth):
+    """The peer is told the rank, and its matrix is centred before the clock starts."""
+    rank = truth.shape[1]
+
+    def scores(steps):
+        torch.manual_seed(0)
+        return torch.svd_lowrank(x, rank + 6, steps)[0][:, :rank]
+
+    peers = [partial(scores, steps) for steps in (2, 3, 4, 6, 8, 12, 16, 24, 32, 64)]
+    return _against(job, matrix, truth, "torch.svd_lowrank", peers)
+
+
 def _jobs(torch, n, device, matrix_of):
+    size = f"{n:,} × {n:,} on {device}"
     for rank in (1, 10):
-        for symmetric in (False, True):
-            x, truth = _planted(torch, n, rank, symmetric, device)
-            scores = cavity.denoise(matrix_of(x)).scores
-            if symmetric:
-                name, peers = "torch.lobpcg", [lambda x=x, k=rank: torch.lobpcg(x, k, tol=1e-3)[1]]
-            else:
-                name = "torch.pca_lowrank"
-                peers = [
-                    lambda x=x, k=rank, steps=steps: torch.pca_lowrank(x, k + 6, niter=steps)[0][
-                        :, :k
-                    ]
-                    for steps in (2, 4, 8, 16, 32, 64)
-                ]
-            # The peer gets the fewest steps that bring it within 0.01 of its best.
-            found = [squared_cosine(truth, peer().cpu().numpy()) for peer in peers]
-            best = next(at for at, accuracy in enumerate(found) if accuracy >= max(found) - 0.01)
-            times = side_by_side(
-                lambda x=x: cavity.denoise(matrix_of(x)),
-                lambda peer=peers[best]: peer().cpu(),
-                repeats=2,
-            )
-            note = f"cos² {squared_cosine(truth, scores):.3f} against {found[best]:.3f}"
-            job = f"{'Symmetric ' * symmetric}{n:,} × {n:,} on {device}, rank {rank}"
-            yield Comparison(job, name, *times, 2, note=note)
-            del x, peers
+        x, truth = _planted(torch, n, rank, False, device)
+        yield _against_svd(torch, f"{size}, rank {rank}", matrix_of(x), x, truth)
+        x, truth = _planted(torch, n, rank, True, device)
+        peers = [lambda x=x, k=rank: torch.lobpcg(x, k, tol=1e-3)[1]]
+        yield _against(f"Symmetric {size}, rank {rank}", matrix_of(x), truth, "torch.lobpcg", peers)
+        del peers
+    x, truth = _clusters(torch, n, 5, device)
+    yield _against_svd(torch, f"{size}, six clusters", matrix_of(x), x, truth)
+    del x
+    yield _against_svd(torch, f"Genotypes {size}, 10% missing", *_genotypes(torch, n, 5, device))
 
 
 def _products(torch, n, device, matrix_of):

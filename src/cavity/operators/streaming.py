@@ -18,7 +18,8 @@ from cavity.operators.tiled import TiledMatrix
 Read: TypeAlias = Callable[[int, int], Any]
 """Rows or columns `start` to `stop`, as an array, sparse matrix, tensor or `DataMatrix`."""
 
-_Steps: TypeAlias = tuple[tuple[str, tuple[Any, ...]], ...]
+_Step: TypeAlias = tuple[str, tuple[Any, ...]]
+_Steps: TypeAlias = tuple[_Step, ...]
 
 # For each thread. Small blocks stay in the cache and reuse each other's pages, but a block with few
 # lines spends its time on the factor that runs along them.
@@ -39,7 +40,8 @@ class _Blocks:
         self.kept: dict[int, DataMatrix] = {}
         self.copies: dict[int, tuple[_Steps, Operator | None]] = {}
         """The products of the view that some steps make, or None if it has no such copy."""
-        self.kept_bytes = self.copied_bytes = 0.0
+        self.uploaded: dict[int, tuple[_Step, DataMatrix]] = {}
+        self.kept_bytes = self.copied_bytes = self.reserve = 0.0
         self.visits = self.reads = 0
 
     def get(self, number: int) -> DataMatrix:
@@ -48,10 +50,32 @@ class _Blocks:
         cut = self.cuts[number]
         block = local_matrix(self.read(cut.start, cut.stop))
         self.reads += 1
-        held = self.kept_bytes + max(block.nbytes, size(cut) * self.line_bytes)
-        if held <= self.rooms[0]:
+        if (held := self.kept_bytes + self._bytes(number, block)) <= self.rooms[0]:
             self.kept[number], self.kept_bytes = block, held
         return block
+
+    def _bytes(self, number: int, block: DataMatrix) -> float:
+        return max(block.nbytes, size(self.cuts[number]) * self.line_bytes)
+
+    def upload(self, number: int, step: _Step, view: DataMatrix) -> DataMatrix:
+        """Take the step to a device. While that has room, it keeps the block."""
+        from cavity.operators.gpu.stores import ROOM, free_memory
+
+        device = step[1][0]
+        moved, free = view.on_device(device), free_memory(device)
+        # Blocks in use, and the rest of the job, need a share of what was free at first.
+        self.reserve = self.reserve or (1 - ROOM) * free + _WORKING_BLOCKS * moved.nbytes
+        if free >= self.reserve:
+            self.uploaded[number] = step, moved
+            if (block := self.kept.pop(number, None)) is not None:
+                self.kept_bytes -= self._bytes(number, block)
+        return moved
+
+    def resumed(self, number: int, steps: _Steps) -> tuple[DataMatrix, int] | None:
+        """A block that a device keeps, and how many of `steps` made it."""
+        last, moved = self.uploaded.get(number, (None, None))
+        done = [at + 1 for at, step in enumerate(steps) if step is last]
+        return (moved, done[0]) if moved and done else None
 
     def copy(self, number: int, steps: _Steps, view: DataMatrix, least: float) -> Operator | None:
         entries = view.shape[0] * view.shape[1]
@@ -87,14 +111,18 @@ class _OnDisk(Parts):
     def call(self, method: str, arguments: Arguments) -> Iterator[Any]:
         blocks, copy_from = self.blocks, method in ("product", "round_trip") and self.copy_from
         copies = [blocks.copied(*recipe) if copy_from else None for recipe in self.recipes]
-        wanted = [own[0] for own, copy in zip(self.recipes, copies, strict=True) if copy is None]
+        starts = [blocks.resumed(*recipe) for recipe in self.recipes]
+        wanted = [own[0] for at, own in enumerate(self.recipes) if not (copies[at] or starts[at])]
         with closing(_read_ahead(blocks.get, wanted)) as coming:
             for at, ((number, steps), own) in enumerate(zip(self.recipes, arguments, strict=True)):
                 blocks.visits += 1
                 if (part := copies[at]) is None:
-                    view = next(coming)
-                    for name, given in steps:
-                        view = getattr(view, name)(*given)
+                    view, done = starts[at] or (next(coming), 0)
+                    for step in steps[done:]:
+                        if step[0] == "on_device":
+                            view = blocks.upload(number, step, view)
+                        else:
+                            view = getattr(view, step[0])(*step[1])
                     part = (copy_from and blocks.copy(number, steps, view, copy_from[at])) or view
                 yield getattr(part, method)(*own)
 

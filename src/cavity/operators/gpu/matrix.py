@@ -1,29 +1,30 @@
 """A data matrix whose passes run on a torch device."""
 
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from cavity.numerics.arrays import on_host
 from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
 from cavity.operators.dense import compaction
 from cavity.operators.dense.adjusted import Adjusted
-from cavity.operators.gpu.products import DeviceProducts, by_tiles
+from cavity.operators.filters import Filter
+from cavity.operators.gpu.launches import Terms
+from cavity.operators.gpu.products import by_kernel, by_tiles, of_view
 from cavity.operators.gpu.sources import DeviceSource, store_of, tiles_of
+from cavity.operators.gpu.squares import filtered_squares, tiled_squares
 from cavity.operators.gpu.stores import Store, Tensor, free_memory
 from cavity.operators.hashes import column_keys
 from cavity.operators.indexing import checked
-from cavity.operators.out_of_core.partitioned import is_symmetric_by_probes
+from cavity.operators.probing import is_symmetric_by_probes
 from cavity.operators.protocol import DataMatrix, Operator, Summary
 from cavity.operators.source_matrix import SourceMatrix
 from cavity.operators.sources import Presence
 
 
 class DeviceMatrix(SourceMatrix):
-    """Its views are those of any `SourceMatrix`. Without Triton, so are its scans."""
+    """Its views are those of any `SourceMatrix`. Without Triton, so are its summary and hashes."""
 
     def __init__(self, store: Store) -> None:
         super().__init__(DeviceSource(store))
@@ -45,13 +46,10 @@ class DeviceMatrix(SourceMatrix):
 
     def _by_kernel(self, half: bool) -> Operator | None:
         view, store = self.view, self.store
-        plain = isinstance(view.base, DeviceSource) and view.fit is None and view.score is None
+        plain = isinstance(view.base, DeviceSource) and view.score is None
         if not (plain and store.has_runtime and view.dtype == np.float32):
             return None
-        centres = store.upload(view.means, torch.float32)
-        triangular = self.triangular and not np.any(view.means != view.means[:1])
-        multiply = partial(store.multiply, centres=centres, triangular=triangular, half=half)
-        return DeviceProducts(store, multiply, view.factors)
+        return of_view(view, self.triangular, half)
 
     def _make_products(self) -> Operator:
         return self._by_kernel(False) or by_tiles(self.view)
@@ -60,8 +58,7 @@ class DeviceMatrix(SourceMatrix):
         plain = isinstance(self.source, DeviceSource) and not self.store.is_wide
         if not (plain and self.store.has_runtime):
             return by_tiles(Presence(self.source))
-        ones = np.ones(self.shape[0]), np.ones(self.shape[1])
-        return DeviceProducts(self.store, partial(self.store.multiply, presence=True), ones)
+        return by_kernel(self.store, Terms("presence"))
 
     def compact(self, least: float = 3e7, copy: bool = True) -> Self:
         store, entries = self.store, self.shape[0] * self.shape[1]
@@ -74,8 +71,8 @@ class DeviceMatrix(SourceMatrix):
         steps = compaction.byte_steps(self, self.triangular)
         if steps is None or (found := self._scans.rounded(self.view, steps)) is None:
             return self
-        multiply = partial(found[0].multiply, triangular=self.triangular, half=True)
-        return self._with_products(DeviceProducts(found[0], multiply, steps, found[1]))
+        terms = Terms("half", triangular=self.triangular)
+        return self._with_products(by_kernel(found[0], terms, steps, found[1]))
 
     def entries(self, rows: Array, columns: Array) -> Array:
         at = checked(rows, self.shape[0]), checked(columns, self.shape[1])
@@ -87,10 +84,13 @@ class DeviceMatrix(SourceMatrix):
 
     def _squares(self, view: Adjusted, weights: tuple[Array, Array]) -> tuple[Array, Array]:
         sums: tuple[Array, Array]
-        sums = (
-            self._scans.squares(view, weights) if self._scans else super()._squares(view, weights)
-        )
+        sums = self._scans.squares(view, weights) if self._scans else tiled_squares(view, weights)
         return sums
+
+    def filtered_squares(
+        self, filter: Filter, row_weights: Array, column_weights: Array
+    ) -> tuple[Array, Array]:
+        return filtered_squares(self.view, filter, (row_weights, column_weights))
 
     def summary(self) -> Summary:
         summary: Summary = self._scans.summarize(self.source) if self._scans else super().summary()
@@ -106,7 +106,6 @@ class DeviceMatrix(SourceMatrix):
         return is_symmetric_by_probes(self)
 
     def on_device(self, device: str) -> DataMatrix:
-        store = self.store
         if not isinstance(self.source, DeviceSource):
             raise ValueError("Move the counts to the device before taking their logarithms.")
-        return DeviceMatrix(Store(store.lines.to(device), store.shape, store.major, store.packed))
+        return DeviceMatrix(self.store.moved(device))

@@ -1,14 +1,15 @@
 """Deciding where a tensor's matrix lives, and moving matrices to a device."""
 
 import warnings
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from cavity.operators.dense.walking import tasks
+from cavity.numerics.types import Array
 from cavity.operators.gpu.matrix import DeviceMatrix
-from cavity.operators.gpu.stores import Store, Tensor, free_memory
+from cavity.operators.gpu.stores import ROOM, Store, Tensor, free_memory
 from cavity.operators.protocol import DataMatrix
 from cavity.operators.sources import BYTES, FLOATS, Source
 from cavity.operators.sparse.compressed import Compressed
@@ -55,20 +56,36 @@ def upload(source: Source, device: str) -> DataMatrix:
     if isinstance(source, Compressed):
         raise ValueError("Sparse matrices run on the CPU only. Leave the device out.")
     stored = source.read(slice(0, 0), slice(0, 0)).dtype
-    dtype = stored if stored in FLOATS + BYTES else source.dtype
     packed, entries = source.coded, source.shape[0] * source.shape[1]
+    dtype = BYTES[1] if packed else stored if stored in FLOATS + BYTES else source.dtype
     _check_device(device, entries // 4 if packed else entries * dtype.itemsize)
+    store = Store.blank(source.shape, source.major, getattr(torch, dtype.name), device, packed)
     with warnings.catch_warnings():
         # The arrays are only read.
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        if packed:
-            lines = torch.from_numpy(source.stored().packed).to(device)
-            return DeviceMatrix(Store(lines, source.shape, 1, True))
-        kind = getattr(torch, dtype.name)
-        lines = torch.empty(source.oriented(source.shape), dtype=kind, device=device)
-        for task in tasks(source, source.major):
-            tile = source.lines(source.read(*task.ranges(task.span)))
+        for at in store.tiles():
+            tile = source.select(*at).stored().packed if packed else source.lines(source.read(*at))
             # A single line counts as contiguous even with a negative stride, which torch refuses.
             flat = np.ascontiguousarray(tile, dtype).ravel()
-            lines[task.span] = torch.from_numpy(flat).view(tile.shape)
-    return DeviceMatrix(Store(lines, source.shape, source.major))
+            store.lines[at[source.major]] = torch.from_numpy(flat).view(tile.shape)
+    return DeviceMatrix(store)
+
+
+def upload_whole(
+    parts: Iterable[DataMatrix], places: Sequence[Array], shape: tuple[int, int], axis: int
+) -> DataMatrix | None:
+    """One matrix from parts that arrive on a device, if they are stored alike and all fit there."""
+    whole = None
+    for part, at in zip(parts, places, strict=True):
+        if not isinstance(part, DeviceMatrix) or (part.store.packed and axis == 0):
+            return None
+        own, kind = part.store.lines, (part.store.lines.dtype, part.store.packed)
+        if whole is None:
+            nbytes = shape[0] * shape[1] * (0.25 if kind[1] else own.element_size())
+            if nbytes > ROOM * free_memory(own.device):
+                return None
+            whole = Store.blank(shape, axis, kind[0], own.device, kind[1])
+        if kind != (whole.lines.dtype, whole.packed):
+            return None
+        whole.lines[whole.at(at)] = own if part.store.major == axis else own.T
+    return None if whole is None else DeviceMatrix(whole)

@@ -1,55 +1,77 @@
 # Triton reads the annotations of a kernel itself, and they are not types.
 # mypy: ignore-errors
-"""The Triton kernel for products, on float32, int8 or 2-bit lines, whole or one triangle."""
+"""The Triton kernel for products, on lines of numbers or of 2-bit codes, whole or one triangle.
+
+All that it reads and writes beside the stored values is padded to whole tiles, and needs no mask.
+"""
 
 import triton
 import triton.language as tl
 
 
 @triton.jit
-def _tile(
-    stored,
-    stride,
-    centres,
-    lines,
-    start,
-    line_count,
-    width,
-    PACKED: tl.constexpr,
-    CENTRED_AXIS: tl.constexpr,
-    PRESENCE: tl.constexpr,
-    LINES: tl.constexpr,
-    SPAN: tl.constexpr,
-):
-    """Centred float32 entries from position `start`, with 0 where one is missing or outside."""
-    positions = start + tl.arange(0, SPAN)
-    rows, within = stored + lines[:, None].to(tl.int64) * stride, lines[:, None] < line_count
-    inside = within & (positions[None, :] < width)
+def _values(stored, lines, at, PACKED: tl.constexpr, RUN: tl.constexpr, SPAN: tl.constexpr):
+    """Tile `at` of some lines in float32, and where it is inside the matrix and observed."""
+    values, stride, line_count, width, runs = stored
+    # Triton joins loads only if it can tell that the addresses and the mask come in whole runs.
+    SIZE: tl.constexpr = SPAN // 4 if PACKED else SPAN
+    places = (at * SIZE + tl.arange(0, SIZE))[None, :]
+    rows, within = values + lines[:, None].to(tl.int64) * stride * RUN, lines[:, None] < line_count
+    x = tl.load(rows + places, within & (places < runs * RUN), 0)
+    inside = within & (at * SPAN + tl.arange(0, SPAN) < width)[None, :]
     if PACKED:
-        places = (start // 4 + tl.arange(0, SPAN // 4))[None, :]
-        packed = tl.load(rows + places, within & (places < (width + 3) // 4), 0).to(tl.int32)
-        codes = (packed[:, :, None] >> (2 * tl.arange(0, 4))[None, None, :]) & 3
-        codes = tl.reshape(codes, (LINES, SPAN))
-        x, seen = (2 - (codes + 1) // 2).to(tl.float32), inside & (codes != 1)
+        codes = (x.to(tl.int32)[:, :, None] >> (2 * tl.arange(0, 4))[None, None, :]) & 3
+        codes = tl.reshape(codes, (lines.shape[0], SPAN))
+        y, seen = (2 - (codes + 1) // 2).to(tl.float32), inside & (codes != 1)
     else:
-        x = tl.load(rows + positions[None, :], inside, 0).to(tl.float32)
-        seen = inside & (x == x)
-    if CENTRED_AXIS == 0:
-        x -= tl.load(centres + lines, lines < line_count, 0)[:, None]
-    elif CENTRED_AXIS == 1:
-        x -= tl.load(centres + positions, positions < width, 0)[None, :]
-    return seen.to(tl.float32) if PRESENCE else tl.where(seen, x, 0.0)
+        y = x.to(tl.float32)
+        seen = inside & (y == y)
+    return y, seen
 
 
 @triton.jit
-def _times(tile, block, indices, length, vectors, count, HALF: tl.constexpr, VECTORS: tl.constexpr):
-    """tile @ block[indices, vectors]."""
-    inside = (indices[:, None] < length) & (vectors[None, :] < count)
-    own = tl.load(block + indices[:, None].to(tl.int64) * count + vectors[None, :], inside, 0)
+def _adjusted(
+    x,
+    seen,
+    terms,
+    lines,
+    positions,
+    CENTRED_AXIS: tl.constexpr,
+    FORM: tl.constexpr,
+    RANKS: tl.constexpr,
+):
+    """The tile that is multiplied, with 0 where an entry is missing or outside."""
+    centres, fit, ranks = terms
+    if CENTRED_AXIS == 0:
+        x -= tl.load(centres + lines)[:, None]
+    elif CENTRED_AXIS == 1:
+        x -= tl.load(centres + positions)[None, :]
+    if FORM == "residuals":
+        line_factors, factors, line_fit, position_fit = fit
+        x *= tl.load(line_factors + lines)[:, None] * tl.load(factors + positions)[None, :]
+        for some in range(ranks):
+            own = (tl.arange(0, RANKS) + some * RANKS)[None, :]
+            left = tl.load(line_fit + lines[:, None].to(tl.int64) * ranks * RANKS + own)
+            right = tl.load(position_fit + positions[:, None].to(tl.int64) * ranks * RANKS + own)
+            x -= tl.dot(left, tl.trans(right), input_precision="tf32x3")
+    return seen.to(tl.float32) if FORM == "presence" else tl.where(seen, x, 0.0)
+
+
+@triton.jit
+def _cells(indices, VECTORS: tl.constexpr):
+    """Where this program's vectors lie in some rows of a block."""
+    vectors = tl.program_id(2) * VECTORS + tl.arange(0, VECTORS)
+    return indices[:, None].to(tl.int64) * tl.num_programs(2) * VECTORS + vectors[None, :]
+
+
+@triton.jit
+def _times(tile, block, indices, FORM: tl.constexpr, VECTORS: tl.constexpr):
+    """tile @ block[indices]."""
+    own = tl.load(block + _cells(indices, VECTORS))
     if VECTORS == 1:
         result = tl.sum(tile * tl.trans(own), axis=1)[:, None]
-    elif HALF:
-        # Small integers are exact in float16, and two terms hold 22 bits of the block.
+    elif FORM == "half" or FORM == "presence":
+        # Float16 holds a byte exactly, and a centred one to 11 bits. Two terms hold 22 of a block.
         small, high = tile.to(tl.float16), own.to(tl.float16)
         result = tl.dot(small, (own - high.to(tl.float32)).to(tl.float16), tl.dot(small, high))
     else:
@@ -57,82 +79,56 @@ def _times(tile, block, indices, length, vectors, count, HALF: tl.constexpr, VEC
     return result
 
 
-@triton.jit
+# Left alone, Triton compiles again for each size that is 1 or a multiple of 16.
+@triton.jit(do_not_specialize=["stride", "line_count", "width", "runs", "ranks", "share"])
 def multiply(
-    stored,
+    values,
     stride,
-    centres,
-    block,
-    out,
-    mirrored,
     line_count,
     width,
-    count,
+    runs,
+    centres,
+    fit,
+    ranks,
+    block,
+    out,
     share,
     PACKED: tl.constexpr,
+    RUN: tl.constexpr,
     CENTRED_AXIS: tl.constexpr,
-    PRESENCE: tl.constexpr,
+    FORM: tl.constexpr,
     ONTO_LINES: tl.constexpr,
     TRIANGULAR: tl.constexpr,
-    HALF: tl.constexpr,
     LINES: tl.constexpr,
     SPAN: tl.constexpr,
     VECTORS: tl.constexpr,
+    RANKS: tl.constexpr,
 ):
-    """Program (i, s, c) sums over span s, of length `share`, for tile i of vectors c of out[s].
+    """Program (i, s, c) sums over the s-th `share` tiles, for tile i of vectors c of out[s].
 
-    If TRIANGULAR, lines are read up to the diagonal, and the transposed terms go to `mirrored`.
+    A line is `runs` runs of RUN stored values, and `stride` runs from the next. If TRIANGULAR,
+    lines are read up to the diagonal, and the transposed terms are added to the last of `out`.
     """
+    stored, terms = (values, stride, line_count, width, runs), (centres, fit, ranks)
     first, split = tl.program_id(0), tl.program_id(1)
-    vectors = tl.program_id(2) * VECTORS + tl.arange(0, VECTORS)
+    SIZE: tl.constexpr = LINES if ONTO_LINES else SPAN
+    own, length = first * SIZE + tl.arange(0, SIZE), tl.num_programs(0).to(tl.int64) * SIZE
+    total = tl.zeros((SIZE, VECTORS), tl.float32)
     if ONTO_LINES:
-        own, length = first * LINES + tl.arange(0, LINES), line_count
-        total = tl.zeros((LINES, VECTORS), tl.float32)
-        stop = tl.minimum((split + 1) * share, width)
-        if TRIANGULAR:
-            stop = tl.minimum(stop, (first + 1) * LINES)
-        for start in range(split * share, stop, SPAN):
-            tile = _tile(
-                stored,
-                stride,
-                centres,
-                own,
-                start,
-                length,
-                width,
-                PACKED,
-                CENTRED_AXIS,
-                PRESENCE,
-                LINES,
-                SPAN,
-            )
-            positions = start + tl.arange(0, SPAN)
-            total += _times(tile, block, positions, width, vectors, count, HALF, VECTORS)
-            if TRIANGULAR and start < first * LINES:
-                back = _times(tl.trans(tile), block, own, length, vectors, count, HALF, VECTORS)
-                targets = mirrored + positions[:, None] * count + vectors[None, :]
-                wanted = (positions[:, None] < width) & (vectors[None, :] < count)
-                tl.atomic_add(targets, back, wanted, sem="relaxed")
+        reach = tl.minimum(width, (first + 1) * LINES) if TRIANGULAR else width
+        for at in range(split * share, tl.minimum((split + 1) * share, tl.cdiv(reach, SPAN))):
+            positions = at * SPAN + tl.arange(0, SPAN)
+            x, seen = _values(stored, own, at, PACKED, RUN, SPAN)
+            tile = _adjusted(x, seen, terms, own, positions, CENTRED_AXIS, FORM, RANKS)
+            total += _times(tile, block, positions, FORM, VECTORS)
+            if TRIANGULAR and at * SPAN < first * LINES:
+                back = _times(tl.trans(tile), block, own, FORM, VECTORS)
+                mirrored = out + _cells(tl.num_programs(1) * length + positions, VECTORS)
+                tl.atomic_add(mirrored, back, sem="relaxed")
     else:
-        at = first * SPAN
-        own, length = at + tl.arange(0, SPAN), width
-        total = tl.zeros((SPAN, VECTORS), tl.float32)
-        for start in range(split * share, tl.minimum((split + 1) * share, line_count), LINES):
-            lines = start + tl.arange(0, LINES)
-            tile = _tile(
-                stored,
-                stride,
-                centres,
-                lines,
-                at,
-                line_count,
-                width,
-                PACKED,
-                CENTRED_AXIS,
-                PRESENCE,
-                LINES,
-                SPAN,
-            )
-            total += _times(tl.trans(tile), block, lines, line_count, vectors, count, HALF, VECTORS)
-    targets = out + (split.to(tl.int64) * length + own[:, None]) * count + vectors[None, :]
-    tl.store(targets, total, (own[:, None] < length) & (vectors[None, :] < count))
+        for at in range(split * share, tl.minimum((split + 1) * share, tl.cdiv(line_count, LINES))):
+            lines = at * LINES + tl.arange(0, LINES)
+            x, seen = _values(stored, lines, first, PACKED, RUN, SPAN)
+            tile = _adjusted(x, seen, terms, lines, own, CENTRED_AXIS, FORM, RANKS)
+            total += _times(tl.trans(tile), block, lines, FORM, VECTORS)
+    tl.store(out + _cells(split * length + own, VECTORS), total)

@@ -1,15 +1,18 @@
 """Products with a matrix on a device, for blocks that are there or on the host."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 
 from cavity.numerics.arrays import beside, is_on_host
 from cavity.numerics.types import Array
+from cavity.operators.dense.adjusted import Adjusted
 from cavity.operators.dense.products import writable
+from cavity.operators.gpu.launches import PADDING, RANKS, Terms
 from cavity.operators.gpu.sources import store_of, tiles_of
-from cavity.operators.gpu.stores import Store, Tensor
+from cavity.operators.gpu.stores import Store, Tensor, padded
 from cavity.operators.sources import Source
 from cavity.operators.views import Sided
 
@@ -21,11 +24,11 @@ class DeviceProducts(Sided):
         self,
         store: Store,
         multiply: Callable[[Tensor, int], Tensor],
-        factors: tuple[Array, Array],
+        factors: tuple[Array, Array] | None = None,
         outliers: Tensor = None,
     ) -> None:
         self.store, self.shape, self.multiply = store, store.shape, multiply
-        self.factors = [store.upload(own)[:, None] for own in factors]
+        self.factors = [store.upload(own)[:, None] for own in factors or (np.ones(1),) * 2]
         self.outliers = None
         if outliers is not None and len(outliers.coalesce().values()):
             self.outliers = outliers.T.coalesce(), outliers.coalesce()
@@ -51,6 +54,31 @@ class DeviceProducts(Sided):
         return beside(block, image), beside(block, back)
 
 
+def by_kernel(
+    store: Store, terms: Terms, factors: tuple[Array, Array] | None = None, outliers: Tensor = None
+) -> DeviceProducts:
+    return DeviceProducts(store, partial(store.multiply, terms), factors, outliers)
+
+
+def of_view(view: Adjusted, triangular: bool, half: bool) -> DeviceProducts:
+    """Products by the kernel with a float32 view of stored values, which has no score."""
+    store = store_of(view)
+    centres = padded(store.upload(view.means), [PADDING])
+    if view.fit is None:
+        triangular = triangular and not np.any(view.means != view.means[:1])
+        terms = Terms("half" if half else "plain", centres, None, triangular)
+        return by_kernel(store, terms, view.factors)
+    # A fit does not apply to missing entries, so the kernel takes it from each tile. Either of its
+    # halves alone may lie outside the range of float32.
+    sizes = np.abs(view.fit.right).max(axis=0).clip(1e-300)
+    halves = view.oriented((view.fit.left * sizes, view.fit.right / sizes))
+    fit = (
+        *(padded(store.upload(own), [PADDING]) for own in view.oriented(view.factors)),
+        *(padded(store.upload(own), [PADDING, RANKS]) for own in halves),
+    )
+    return by_kernel(store, Terms("residuals", centres, fit))
+
+
 def by_tiles(source: Source) -> DeviceProducts:
     """Products in float64 with any source, without a kernel."""
     store, tiles = store_of(source), tiles_of(source)
@@ -62,4 +90,4 @@ def by_tiles(source: Source) -> DeviceProducts:
             image[at[1 - side]] += (tile if side else tile.T) @ block[at[side]]
         return image
 
-    return DeviceProducts(store, multiply, (np.ones(store.shape[0]), np.ones(store.shape[1])))
+    return DeviceProducts(store, multiply)

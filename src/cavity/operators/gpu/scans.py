@@ -11,14 +11,12 @@ from cavity.numerics.types import Array
 from cavity.operators.dense.adjusted import Adjusted
 from cavity.operators.dense.compaction import MAX_OUTLIERS, dither
 from cavity.operators.gpu import scan_kernels
+from cavity.operators.gpu.launches import Scan
 from cavity.operators.gpu.sources import DeviceSource, store_of, tiles_of
-from cavity.operators.gpu.stores import PROGRAMS, Store, Tensor
+from cavity.operators.gpu.stores import Store, Tensor
 from cavity.operators.protocol import Summary
 from cavity.operators.sources import Source
 from cavity.operators.summaries import InfiniteEntry, Tally, joined
-
-# A tile is long where the memory is contiguous.
-_LONG, _SHORT = 128, 16
 
 
 def _pieces(source: Source) -> Iterator[tuple[slice, slice, Store]]:
@@ -32,19 +30,9 @@ def _pieces(source: Source) -> Iterator[tuple[slice, slice, Store]]:
         yield rows, columns, Store.of(read(rows, columns))
 
 
-def _plan(store: Store) -> tuple[tuple[int, int], int, tuple[int, int]]:
-    """The grid, the rows that each of its programs walks, and the shape of their tiles."""
-    (n, p), (rows, columns) = store.shape, (_LONG, _SHORT) if store.major else (_SHORT, _LONG)
-    across = -(-p // columns)
-    share = max(-(-n // (rows * max(PROGRAMS // max(across, 1), 1))), 4) * rows
-    return (across, -(-n // share)), share, (rows, columns)
-
-
 def _launch(kernel: Any, store: Store, *arguments: Any) -> None:
-    grid, share, (rows, columns) = _plan(store)
-    stored = store.lines, *store.steps, *store.shape, share
     with store.as_current():
-        kernel[grid](stored, *arguments, store.packed, rows, columns, num_warps=8)
+        Scan(store).launch(kernel, *arguments)
 
 
 def summarize(source: Source) -> Summary:
@@ -65,7 +53,7 @@ def _tally(store: Store, shifts: Tensor) -> tuple[Tally, Tensor]:
     """The tally, and each column's greatest entry."""
     (n, p), tally = store.shape, Tally(*store.shape)
     missing_counts = shifts.new_zeros(n, dtype=torch.int32)
-    out = shifts.new_empty((_plan(store)[0][1], p, 6))
+    out = shifts.new_empty((Scan(store).grid[1], p, 6))
     _launch(scan_kernels.tally, store, shifts.contiguous(), missing_counts, out)
     tally.counts, tally.sums, tally.squares = on_host(out[..., :3].sum(0).T.contiguous())
     tally.row_counts, tally.shifts = float(p) - on_host(missing_counts), on_host(shifts)
@@ -116,14 +104,13 @@ def squares(view: Adjusted, weights: tuple[Array, Array]) -> tuple[Array, Array]
 def rounded(view: Adjusted, steps: tuple[Array, Array]) -> tuple[Store, Tensor] | None:
     """The entries in int8, in units of `steps`, and a sparse tensor of the few that do not fit."""
     whole, places, values = store_of(view), [], []
-    copy = Store(whole.lines.new_empty(whole.lines.shape, dtype=torch.int8), view.shape, view.major)
-    entries = copy.lines.T if copy.major else copy.lines
+    copy = Store.blank(view.shape, view.major, torch.int8, whole.lines.device)
     nudges = whole.upload(dither(view.shape), torch.float32)
     for i, j, store, terms in _views(view.scaled(1 / steps[0], 1 / steps[1], None).unscored()):
         (n, p), count = store.shape, store.upload([0], torch.int64)
         room = int(MAX_OUTLIERS * n * p) + p
         found = count.new_empty(room), count.new_empty(room, dtype=torch.float64)
-        target = entries[i, j], *copy.steps, nudges[i.start + j.start :]
+        target = copy.entries[i, j], *copy.entries.stride(), nudges[i.start + j.start :]
         _launch(scan_kernels.round_to_bytes, store, terms, target, (count, room, *found))
         if (size := int(count)) > room:
             return None

@@ -1,6 +1,7 @@
 """Stored values on a device."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any, TypeAlias
@@ -9,15 +10,16 @@ import numpy as np
 import torch
 
 from cavity.numerics.spans import spans
-from cavity.operators.indexing import positions, size
+from cavity.operators.gpu import launches
+from cavity.operators.indexing import compose, positions, size
 from cavity.operators.protocol import Index
 
 Tensor: TypeAlias = Any
 
 # Tiles of this many entries keep a GPU busy, and their temporary copies small.
 TILE = 2**25
-LINES, SPAN = 128, 64
-PROGRAMS = 2048
+# The share of a device's free memory that stored values may take, where they could be streamed.
+ROOM = 0.75
 
 
 def free_memory(device: Any) -> float:
@@ -26,6 +28,14 @@ def free_memory(device: Any) -> float:
         return np.inf
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return float(torch.cuda.mem_get_info(device)[0] + cached)
+
+
+def padded(tensor: Tensor, multiples: Sequence[int]) -> Tensor:
+    """A copy in float32, with zeros up to a multiple of a number along each axis."""
+    shape = [size + -size % step for size, step in zip(tensor.shape, multiples, strict=True)]
+    copy = tensor.new_zeros(shape, dtype=torch.float32)
+    copy[tuple(map(slice, tensor.shape))] = tensor
+    return copy
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,27 @@ class Store:
             lines if lines.stride(1) == 1 else lines.contiguous(), tuple(tensor.shape), major
         )
 
+    @staticmethod
+    def blank(
+        shape: tuple[int, int], major: int, dtype: Any, device: Any, packed: bool = False
+    ) -> "Store":
+        """Zeros, in lines that the kernels can read with wide loads."""
+        count = -(-shape[1 - major] // (4 if packed else 1))
+        room = shape[major], launches.line_length(count, dtype.itemsize)
+        return Store(torch.zeros(room, dtype=dtype, device=device)[:, :count], shape, major, packed)
+
+    @property
+    def entries(self) -> Tensor:
+        """The lines, with the matrix's columns along the second axis."""
+        return self.lines.T if self.major else self.lines
+
+    def moved(self, device: Any) -> "Store":
+        if torch.empty(0, device=device).device == self.lines.device:
+            return self
+        copy = Store.blank(self.shape, self.major, self.lines.dtype, device, self.packed)
+        copy.lines[:] = self.lines
+        return copy
+
     @property
     def is_wide(self) -> bool:
         """Whether float32 cannot hold its values."""
@@ -54,13 +85,9 @@ class Store:
 
     @property
     def has_runtime(self) -> bool:
-        runs = self.lines.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"
-        return runs and find_spec("triton") is not None
-
-    @property
-    def steps(self) -> tuple[int, int]:
-        """From an entry to the next row's, and to the next column's."""
-        return (1, self.lines.stride(0)) if self.major else (self.lines.stride(0), 1)
+        if self.lines.is_cuda:
+            return launches.triton_starts()
+        return os.environ.get("TRITON_INTERPRET") == "1" and find_spec("triton") is not None
 
     def as_current(self) -> Any:
         """A context in which Triton launches its kernels on this device."""
@@ -98,65 +125,28 @@ class Store:
     def select(self, rows: Index, columns: Index) -> "Store":
         lines, places = (columns, rows) if self.major else (rows, columns)
         shape = size(rows), size(columns)
-        if not self.packed:
-            return Store(self._take(lines, places), shape, self.major)
-        chosen = self.lines[self.at(lines)]
-        whole = replace(self, lines=chosen, shape=(self.shape[0], shape[1]))
-        if isinstance(rows, slice) and rows.start == 0:
-            return replace(whole, shape=shape)
-        packed = chosen.new_zeros((shape[1], (shape[0] + 3) // 4))
-        for _, own in whole.tiles():
-            codes = torch.nn.functional.pad(whole._codes(rows, own), (0, -shape[0] % 4))
+        if self.packed and isinstance(rows, slice) and rows.start % 4 == 0:
+            places = slice(rows.start // 4, -(-rows.stop // 4))
+        unpacks = self.packed and places is rows
+        if isinstance(lines, slice) and isinstance(places, slice) and not unpacks:
+            return replace(self, lines=self.lines[lines, places], shape=shape)
+        chosen = Store.blank(shape, self.major, self.lines.dtype, self.lines.device, self.packed)
+        for own in (tile[self.major] for tile in chosen.tiles()):
+            if not unpacks:
+                chosen.lines[own] = self._take(compose(lines, own), places)
+                continue
+            codes = self._codes(rows, compose(lines, own))
             for place in range(4):
-                packed[own] |= codes[:, place::4] << (2 * place)
-        return Store(packed, shape, 1, True)
+                chosen.lines[own, : (shape[0] + 3 - place) // 4] |= codes[:, place::4] << 2 * place
+        return chosen
 
-    def multiply(
-        self,
-        block: Tensor,
-        side: int,
-        centres: Tensor = None,
-        triangular: bool = False,
-        half: bool = False,
-        presence: bool = False,
-    ) -> Tensor:
-        """(stored - centres) times a float64 block on axis `side`, in one launch of the kernel.
-
-        With `presence`, an entry counts as 1 if it is observed.
-        """
-        from cavity.operators.gpu.product_kernels import multiply
-
-        line_count, width, count = (
-            self.shape[self.major],
-            self.shape[1 - self.major],
-            block.shape[1],
-        )
-        # For wide blocks, the mirrored terms cost more traffic than the other triangle does.
-        triangular = triangular and count <= 16
-        onto_lines = triangular or side != self.major
-        length, inner = (line_count, width) if onto_lines else (width, line_count)
-        tiles = -(-length // (LINES if onto_lines else SPAN))
-        share = -(-inner // (LINES * max(PROGRAMS // tiles, 1))) * LINES
-        splits, vectors = -(-inner // share), 1 if count == 1 else 16 if count <= 16 else 32
+    def multiply(self, terms: launches.Terms, block: Tensor, side: int) -> Tensor:
+        """The product with a float64 block on axis `side`, in one launch of the kernel."""
+        plan = launches.Product(self, terms, side, block.shape[1])
         # This size keeps both halves of the block far inside the range of float16.
         scales = block.abs().amax(0).clamp_min(1e-300) / 1024
-        scaled = (block / scales).float().contiguous()
-        out = scaled.new_zeros((splits + 1, length, count))
+        scaled = padded(block / scales, (launches.PADDING, plan.vectors))
+        out = scaled.new_zeros(plan.out_shape)
         with self.as_current():
-            multiply[tiles, splits, -(-count // vectors)](
-                *(self.lines, self.lines.stride(0), centres, scaled, out, out[splits]),
-                *(line_count, width, count, share),
-                PACKED=self.packed,
-                CENTRED_AXIS=-1 if centres is None else 1 - self.major,
-                PRESENCE=presence,
-                ONTO_LINES=onto_lines,
-                TRIANGULAR=triangular,
-                HALF=half,
-                LINES=LINES,
-                SPAN=SPAN,
-                VECTORS=vectors,
-                # With these, a program fits in the 99 KB of shared memory of the smaller GPUs.
-                num_warps=8,
-                num_stages=3 if half else 1,
-            )
-        return out.sum(0, dtype=torch.float64) * scales
+            plan.launch(scaled, out)
+        return out[:, : self.shape[1 - side], : len(scales)].sum(0, dtype=torch.float64) * scales

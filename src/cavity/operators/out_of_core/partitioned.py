@@ -12,6 +12,7 @@ from cavity.numerics.types import Array
 from cavity.operators.dense.products import writable
 from cavity.operators.filters import Filter
 from cavity.operators.indexing import checked, positions, size
+from cavity.operators.probing import is_symmetric_by_probes
 from cavity.operators.protocol import (
     EVERY,
     DataMatrix,
@@ -30,6 +31,9 @@ Arguments: TypeAlias = Iterable[tuple[Any, ...]]
 
 class Parts(ABC):
     """Matrices whose methods are called by name, wherever they are."""
+
+    is_local = True
+    """Whether they are read by this process."""
 
     @abstractmethod
     def call(self, method: str, arguments: Arguments) -> Iterator[Any]:
@@ -112,7 +116,13 @@ class Partitioned(PartitionedOperator, DataMatrix):
     def log_counts(self, row_factors: Array) -> "Partitioned":
         return self._view("log_counts", lambda rows, _: (row_factors[rows],))
 
-    def on_device(self, device: str) -> "Partitioned":
+    def on_device(self, device: str) -> DataMatrix:
+        if self.parts.is_local:
+            from cavity.operators.gpu.placement import upload_whole
+
+            moved = self.parts.call("on_device", self._each(lambda *_: (device,)))
+            if whole := upload_whole(moved, self.places, self.shape, self.axis):
+                return whole
         return self._view("on_device", lambda *_: (device,))
 
     def compact(self, least: float = 3e7, copy: bool = True) -> "Partitioned":
@@ -240,26 +250,6 @@ class Partitioned(PartitionedOperator, DataMatrix):
 
     def is_symmetric(self) -> bool:
         return is_symmetric_by_probes(self)
-
-
-def is_symmetric_by_probes(matrix: DataMatrix) -> bool:
-    """Compare a corner with its transpose, and then the products with random vectors."""
-    n = matrix.shape[0]
-    if n != matrix.shape[1]:
-        return False
-    few = np.arange(min(n, 64))
-    corner = matrix.standardized(np.zeros(n), np.ones(n)).entries(few, few)
-    finite = corner[np.isfinite(corner)]
-    centre = float(np.median(finite)) if finite.size else 0.0
-    spread = np.abs(finite - centre).max(initial=0)
-    if not np.allclose(corner, corner.T, 1e-6, 1e-5 * spread, equal_nan=True):
-        return False
-    probes = np.random.default_rng(0).standard_normal((n, 2))
-    for operator in (matrix.standardized(np.full(n, centre), np.ones(n)), matrix.mask()):
-        there, back = operator.matmat(probes), operator.rmatmat(probes)
-        if not np.abs(there - back).max(initial=0) <= 1e-5 * np.abs(there).max(initial=0):
-            return False
-    return True
 
 
 def _reader(block: Array) -> Callable[[slice, Index], Array]:

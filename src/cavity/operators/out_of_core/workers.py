@@ -113,6 +113,8 @@ class _View:
 
 
 class OnWorkers(Parts):
+    is_local = False
+
     def __init__(self, views: Sequence[_View]) -> None:
         self.views = views
 
