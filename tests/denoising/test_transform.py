@@ -96,6 +96,31 @@ def test_sparse_admixed_samples_are_not_drawn_onto_the_fitted_groups(share):
     assert np.mean(np.abs(misses) < 1.645 * found.scores_sd[:, 0] / abs(stop - start)) > 0.8
 
 
+def test_admixed_samples_keep_their_place_among_many_groups():
+    rng = np.random.default_rng(0)
+    frequencies, homes = drifted(rng, 5, 3000, 0.01), np.arange(500) % 5
+    fit, shares = cavity.denoise(rng.binomial(2, frequencies[homes])), np.eye(5)[homes[:120]]
+    shares[60:] = rng.dirichlet([2, 2], 60) @ np.eye(5)[:2]
+    found = fit.project(rng.binomial(2, shares @ frequencies))
+    truth = shares @ np.array([fit.scores[homes == home].mean(axis=0) for home in range(5)])
+    for at, most in ((np.s_[:60], 0.4), (np.s_[60:], 0.7)):
+        misses = (found.scores - truth)[at]
+        assert np.linalg.norm(misses) < most * np.linalg.norm((found.field_scores - truth)[at])
+        assert np.mean(np.abs(misses) < 1.645 * found.scores_sd[at]) > 0.85
+
+
+def test_copies_of_markers_leave_the_intervals_of_sparse_rows_as_wide_as_they_should_be():
+    rng = np.random.default_rng(0)
+    x = rng.binomial(2, np.tile(drifted(rng, 2, 2000, 0.05), (250, 1))).repeat(3, axis=1)
+    # Of every three markers, the second is a copy and the third a near copy of the first.
+    x[:, 2::3] = np.where(rng.random((500, 2000)) < 0.2, np.roll(x[:, 2::3], 2, 0), x[:, 2::3])
+    fit = cavity.denoise(x[:200], rank=1)
+    assert fit.calibration.projector.precisions.min(initial=1, where=fit.scale > 0) > 0.5
+    new, centres = fit.project(with_gaps(rng, x[200:], 0.98)), fit.scores.reshape(100, 2).mean(0)
+    misses = (new.field_scores.reshape(150, 2) - centres) / new.field_sd.reshape(150, 2)
+    assert misses.std() == pytest.approx(1, abs=0.15)
+
+
 @pytest.mark.parametrize("entries", [1, 2, 3, 4, 8])
 def test_rows_with_about_as_many_entries_as_components_stay_within_the_data(entries):
     x, _ = planted(0, 800, 800, [5, 4, 3], scores=clusters)

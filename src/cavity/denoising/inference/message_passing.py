@@ -80,10 +80,11 @@ def solve(
     # The rows' gains get a mean square of 1, and the columns' take up the rest.
     size = np.sqrt(np.mean(matrix.gains[0][table.active[0]] ** 2))
     gains = matrix.gains[0] / size, matrix.gains[1] * size
-    variances = (
-        table.coverage[0] * reciprocal(gains[0]) ** 2,
-        table.coverage[1] * reciprocal(gains[1]) ** 2 / found.noise.innovations,
-    )
+    innovations = found.noise.innovations
+    marginal = table.coverage[1] * reciprocal(gains[1]) ** 2 / innovations
+    # The floor under a copy's innovation would give it a vast variance. It has at most its own.
+    marginal = marginal.clip(max=np.where(innovations < 1, 1, np.inf))
+    variances = table.coverage[0] * reciprocal(gains[0]) ** 2, marginal
     gains = gains[0] * table.response, gains[1]
     to_signal, column_gains = reciprocal(gains[0]), np.sqrt(relevance)[:, None]
 
@@ -127,9 +128,7 @@ def solve(
         signal=signal,
         signal_fields=LoadingFields(
             matrix.signal_of(result.column_field @ result.core.T) / size,
-            # A copy of another marker is given a vast variance, but has no more than its own.
-            variances[1].clip(max=np.where(found.noise.innovations < 1, 1, np.inf))
-            * reciprocal(table.coverage[1]),
+            marginal * reciprocal(table.coverage[1]),
             result.core @ result.core.T,
         ),
         covariance=rows.covariance,

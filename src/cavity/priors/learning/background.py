@@ -10,10 +10,12 @@ SHARE = 0.08
 deviations away, and a member of a group pays a third of its noise or less."""
 
 # Before any new row is seen: the chances that it is like the fitted rows, lies elsewhere among
-# them, or lies beyond them. They count for as much as three rows.
-_BELIEFS = np.array([1.5, 1.2, 0.3])
+# them, lies beyond them, or lies between two of their groups. They count for about three rows.
+_BELIEFS, _BETWEEN = np.array([1.5, 1.2, 0.3]), 0.3
 _WIDE = 9
 _SWEEPS, _MAX_ROWS = 50, 20_000
+# The largest Gaussians of the prior are joined in pairs, and this many shares times rows are learnt.
+_MAX_ENDS, _MAX_CELLS = 12, 500_000
 
 
 def with_background(prior: NoisyMixture) -> NoisyMixture:
@@ -24,13 +26,35 @@ def with_background(prior: NoisyMixture) -> NoisyMixture:
 
 
 def adapted(prior: NoisyMixture, rows: Array, precisions: Array) -> NoisyMixture:
-    """The prior for new rows, with as much background as they show that they need."""
-    parts = [with_background(prior), prior.gaussian(), prior.gaussian(_WIDE)]
-    step = -(-len(rows) // _MAX_ROWS)
+    """The prior for new rows, with as much background as they show that they need.
+
+    A background that spans many dimensions is thin everywhere. So the segment between each two
+    Gaussians, where admixed people and doublets lie, has a share of its own.
+    """
+    segments = _segments(prior)
+    parts = [with_background(prior), prior.gaussian(), prior.gaussian(_WIDE), *segments]
+    beliefs = np.r_[_BELIEFS, [_BETWEEN / len(segments) for _ in segments]]
+    step = -(-len(rows) // min(_MAX_ROWS, _MAX_CELLS // len(parts)))
     seen = np.array(rows[::step].T, order="C"), np.array(precisions[::step])
     logs = np.array([part.assign(*seen)[1] for part in parts])
-    densities, shares = np.exp(logs - logs.max(axis=0)), _BELIEFS / _BELIEFS.sum()
+    densities, shares = np.exp(logs - logs.max(axis=0)), beliefs / beliefs.sum()
     for _ in range(_SWEEPS):
-        counts = _BELIEFS + shares * (densities @ (1 / (shares @ densities)))
+        counts = beliefs + shares * (densities @ (1 / (shares @ densities)))
         shares = counts / counts.sum()
-    return mixed(parts, shares)
+    # A segment that hardly a row is on would only slow the posterior.
+    kept = np.flatnonzero((np.arange(len(parts)) < len(_BELIEFS)) | (counts > beliefs + 0.25))
+    return mixed([parts[at] for at in kept], shares[kept] / shares[kept].sum())
+
+
+def _segments(prior: NoisyMixture) -> list[NoisyMixture]:
+    """Gaussians with the moments of a row that lies anywhere between two of the prior's."""
+    ends = prior.select(np.argsort(-prior.weights, kind="stable")[:_MAX_ENDS])
+    ends = ends.select(np.flatnonzero(ends.sizes > 1))
+    a, b = np.triu_indices(len(ends.weights), 1)
+    steps, ones = ends.means[b] - ends.means[a], np.ones(len(a))
+    means, covariances, noises = (
+        (each[a] + each[b]) / 2 for each in (ends.means, ends.covariances, ends.noises)
+    )
+    covariances += steps[:, :, None] * steps[:, None] / 12
+    every = NoisyMixture.of(ones, means, covariances, noises, ones)
+    return [every.select(np.array([at])) for at in range(len(a))]
