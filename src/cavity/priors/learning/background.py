@@ -14,7 +14,7 @@ deviations away, and a member of a group pays a third of its noise or less."""
 _BELIEFS, _BETWEEN = np.array([1.5, 1.2, 0.3]), 0.3
 _WIDE = 9
 _SWEEPS, _MAX_ROWS = 50, 20_000
-# The largest Gaussians of the prior are joined in pairs, and this many shares times rows are learnt.
+# Only the largest Gaussians are joined in pairs, and the more pairs, the fewer rows are heard.
 _MAX_ENDS, _MAX_CELLS = 12, 500_000
 
 
