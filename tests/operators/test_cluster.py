@@ -16,7 +16,9 @@ from cavity.operators.convert import as_matrix
 from cavity.operators.out_of_core import remote, workers
 from cavity.operators.out_of_core.cluster import distribute
 from cavity.operators.protocol import LowRank
+from cavity.operators.sources import Dense
 from cavity.operators.summaries import InfiniteEntry
+from cavity.operators.tiled import TiledMatrix
 
 distributed = pytest.importorskip("distributed")
 dask_array = pytest.importorskip("dask.array")
@@ -65,6 +67,8 @@ def test_workers_read_the_file(cluster, counts, tmp_path):
     image = matrix.columns(5, 20).matmat(np.eye(15))
     np.testing.assert_allclose(image, np.nan_to_num(x[:, 5:]))
     _held(matrix).client.close()
+    with pytest.raises(ConnectionError, match="client has closed"):
+        matrix.summary()
 
 
 def test_the_command_on_a_scheduler(cluster, tmp_path):
@@ -182,6 +186,16 @@ def test_denoise_survives_the_loss_of_a_worker(direct, client, planted, monkeypa
     assert holder not in client.nthreads()
     assert expected.rank == 2
     np.testing.assert_allclose(found.scores, expected.scores, atol=1e-6)
+
+
+def test_a_call_that_kills_its_workers_ends_the_job(client):
+    class Deadly(TiledMatrix):
+        def summary(self):
+            os._exit(1)
+
+    matrix = distribute(lambda *_: Deadly(Dense(np.eye(1))), (1, 1), 0, 8, client)
+    with pytest.raises(ConnectionError, match="workers die"):
+        matrix.summary()
 
 
 def test_the_loss_of_every_worker_ends_the_job(planted, monkeypatch):

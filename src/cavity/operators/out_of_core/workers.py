@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
-from weakref import WeakSet
+from weakref import finalize
 
 from cavity.operators.out_of_core.partitioned import Arguments, Parts
 from cavity.operators.out_of_core.remote import Agent, Reply, Request, Step, sealed
@@ -22,6 +22,8 @@ _ATTEMPTS = 4
 
 
 def _lost(client: Any) -> ConnectionError:
+    if client.scheduler is None:
+        return ConnectionError("The Dask client has closed, and the matrix was on its workers.")
     return ConnectionError(
         f"A task was lost: the scheduler at {client.scheduler.address} has closed, or its workers "
         "die as they run it. Their logs give the cause, often a lack of memory."
@@ -54,7 +56,7 @@ class _Part:
 
     def __init__(self, held: Any) -> None:
         self.held, self.numbers = held, count(1)
-        self.views: WeakSet[_View] = WeakSet()
+        self.in_use: set[int] = set()
         self.connect()
 
     def connect(self) -> None:
@@ -68,8 +70,7 @@ class _Part:
         done = max(
             (at + 1 for at, step in enumerate(steps) if step.number in self.there), default=0
         )
-        wanted = {view.steps[-1].number for view in self.views}
-        request = Request(steps[done - 1].number if done else 0, steps[done:], wanted)
+        request = Request(steps[done - 1].number if done else 0, steps[done:], set(self.in_use))
         try:
             self.agent = self.agent or result_of(self.placed)
             return self.agent.answer(sealed(request))
@@ -136,7 +137,8 @@ class OnWorkers(Parts):
     def view(self, method: str, arguments: Arguments) -> Parts:
         views = [_View(part, steps) for part, steps in self._then(method, arguments)]
         for view in views:
-            view.part.views.add(view)
+            view.part.in_use.add(number := view.steps[-1].number)
+            finalize(view, view.part.in_use.discard, number)
         return OnWorkers(views)
 
     def subset(self, numbers: Sequence[int]) -> Parts:
