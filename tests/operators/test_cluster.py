@@ -144,7 +144,7 @@ def test_workers_out_of_reach_are_called_through_the_scheduler(cluster, planted,
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="The setting is one of glibc")
-def test_a_call_reuses_memory_and_leaves_the_worker_as_it_was():
+def test_a_job_reuses_memory_and_leaves_the_worker_as_it_was():
     code = """
 import resource
 from cavity.operators.out_of_core.remote import _reusing_memory
@@ -153,8 +153,10 @@ def faults():
     for size in [2**20] * 50:
         b"1" * size
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
-with _reusing_memory():
-    during = faults()
+first, second = _reusing_memory(), _reusing_memory()
+del first
+during = faults()
+del second
 assert 10 * during < faults()
 """
     as_in_dask = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}

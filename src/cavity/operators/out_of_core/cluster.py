@@ -95,11 +95,14 @@ def distribute(
     `scheduler` is an address or a `distributed.Client`.
     """
     client = scheduler if is_instance(scheduler, "distributed", "Client") else _connect(scheduler)
+    # It comes with Dask, and can send a function that a script defines.
+    import cloudpickle
+
     cuts = _cuts(client, shape[axis])
     shares = (
         partial(_open_share, read, cut, shape, axis, line_bytes, memory, chunk) for cut in cuts
     )
-    futures = [client.submit(remote.load, remote.sealed(share), pure=False) for share in shares]
+    futures = [client.submit(remote.load, cloudpickle.dumps(share), pure=False) for share in shares]
     return _gathered(client, futures, cuts, shape, axis)
 
 

@@ -9,38 +9,41 @@ import ctypes
 import os
 import pickle
 import platform
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary, finalize
 
 from cavity.numerics.threads import serial_blas, using_threads
 
-# The options of glibc's `mallopt`: its number, its variable and its value during a call.
+# The options of glibc's `mallopt`: its number, its variable and its value during a job.
 _MALLOC = ((-1, "MALLOC_TRIM_THRESHOLD_", 2**26), (-3, "MALLOC_MMAP_THRESHOLD_", 2**25))
 _MALLOC_DEFAULT = 2**17
 
 
-@contextmanager
-def _reusing_memory() -> Iterator[None]:
-    """Dask tells glibc to return freed memory at once. Faulting in each tile doubles a pass."""
-    if _MALLOC[0][1] not in os.environ or platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    mallopt = ctypes.CDLL(None).mallopt
-    for option, _, value in _MALLOC:
-        mallopt(option, value)
-    try:
-        yield
-    finally:
-        for option, variable, _ in _MALLOC:
-            mallopt(option, min(int(os.environ.get(variable) or _MALLOC_DEFAULT), 2**31 - 1))
+class _Reuse:
+    """Dask tells glibc to return freed memory at once, and faulting in each tile doubles a pass.
+
+    While an object of this class lives, freed memory is used again.
+    """
+
+    def __init__(self) -> None:
+        if _MALLOC[0][1] in os.environ and platform.libc_ver()[0] == "glibc":
+            for option, variable, value in _MALLOC:
+                (mallopt := ctypes.CDLL(None).mallopt)(option, value)
+                before = int(os.environ.get(variable) or _MALLOC_DEFAULT)
+                finalize(self, mallopt, option, min(before, 2**31 - 1))
+
+
+_reuse: WeakValueDictionary[None, _Reuse] = WeakValueDictionary()
+
+
+def _reusing_memory() -> _Reuse:
+    return _reuse.get(None) or _reuse.setdefault(None, _Reuse())
 
 
 def sealed(value: Any) -> bytes:
     """A value that Dask does not look into."""
-    from distributed.protocol.pickle import dumps
-
-    return bytes(dumps(value))
+    return pickle.dumps(value, protocol=5)
 
 
 class Step(NamedTuple):
@@ -85,7 +88,7 @@ class Held:
         if (result := self.views.get(request.start)) is None:
             return sealed(Reply())
         try:
-            with using_threads(threads), serial_blas(), _reusing_memory():
+            with using_threads(threads), serial_blas():
                 for number, method, arguments in request.steps:
                     result = getattr(result, method)(*pickle.loads(arguments))
                     if number in request.wanted:
@@ -121,7 +124,7 @@ class Agent:
 
     def __init__(self, key: bytes, _: Held) -> None:
         # The part is named so that the actor starts where it is. Held here, it could not spill.
-        self.key, self.worker = pickle.loads(key), _worker()
+        self.key, self.worker, self.reuse = pickle.loads(key), _worker(), _reusing_memory()
 
     async def answer(self, request: bytes) -> bytes:
         worker = self.worker
