@@ -172,7 +172,9 @@ def _heavy_tailed(z: Array, counts: Array) -> NoisyMixture:
 
 
 def _prior(z: Array, counts: Array) -> NoisyMixture:
-    sample = learner.gather(z[:, None], np.ones(len(z)), counts)
+    kept, more = learner.choose_rows(z[:, None], np.random.default_rng(1).random(len(z)))
+    counts = counts[kept] * more
+    sample = learner.gather(z[kept, None], np.ones(len(kept)), counts / counts.mean())
     return search.refine(sample, learner.fit(sample), _SWEEPS).mixture
 
 
@@ -192,8 +194,7 @@ def _posterior(fields: LoadingFields) -> tuple[Array, Array]:
 
 
 def _signed(z: Array) -> tuple[Array, Array]:
-    kept, counts = learner.choose_rows(z[:, None], np.random.default_rng(0).random(len(z)))
-    prior = _prior(z[kept], counts)
+    prior = _prior(z, np.ones(len(z)))
     shares, spreads = prior.assign(np.array(z[None]), np.ones(len(z)))[0], prior.spreads
     # A Gaussian that has lost its spread would give all its features the same loading.
     passed = np.maximum(spreads / (1 + spreads), 0.01)

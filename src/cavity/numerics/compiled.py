@@ -31,7 +31,9 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    compiled = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy", **options)(function)
+    compiled = numba.njit(
+        nogil=True, fastmath=_FAST_MATH, error_model="numpy", no_cfunc_wrapper=True, **options
+    )(function)
     # Numba may find no folder to write to: a read-only install, run by a user with no home.
     with suppress(RuntimeError):
         if numba.version_info.short <= _LAST_TRIED:
