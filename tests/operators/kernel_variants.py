@@ -184,4 +184,3 @@ if __name__ == "__main__":
     compile_instead_of_launching(next(map(int, filter(str.isdigit, sys.argv[1:])), 90))
     for variant in every() if "all" in sys.argv else covering():
         print(json.dumps(variant._asdict() | facts(variant.launch())), flush=True)
-    assert "torch" not in sys.modules

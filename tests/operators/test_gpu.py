@@ -287,6 +287,7 @@ def downloads(monkeypatch):
         return inner or isinstance(value, np.ndarray)
 
     makers = torch.zeros, torch.ones, torch.empty, torch.full, torch.eye, torch.arange, torch.tensor
+    makers += (torch.sparse_coo_tensor,)
 
     class Strict(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):

@@ -87,7 +87,9 @@ class Product:
         runs = -(-self.sizes[1] // (4 * run if store.packed else run))
         return multiply[self.grid](
             *(lines, lines.stride(0) // run, *self.sizes, runs),
-            *(centres, fit, fit[2].shape[1] // RANKS if fit else 0, block, out, self.share),
+            # Triton 3.3 takes no None here, so the block stands in for terms that are not read.
+            *(block if centres is None else centres, fit or block),
+            *(fit[2].shape[1] // RANKS if fit else 0, block, out, self.share),
             PACKED=store.packed,
             RUN=run,
             CENTRED_AXIS=-1 if centres is None else 1 - store.major,

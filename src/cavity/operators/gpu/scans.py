@@ -118,4 +118,6 @@ def rounded(view: Adjusted, steps: tuple[Array, Array]) -> tuple[Store, Tensor] 
         values.append(found[1][:size].clone())
     at = torch.cat(places, 1)
     sizes = torch.cat(values) * whole.upload(steps[0])[at[0]] * whole.upload(steps[1])[at[1]]
-    return copy, torch.sparse_coo_tensor(at, sizes, view.shape, check_invariants=False)
+    return copy, torch.sparse_coo_tensor(
+        at, sizes, view.shape, device=at.device, check_invariants=False
+    )

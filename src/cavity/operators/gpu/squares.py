@@ -43,7 +43,9 @@ def filtered_squares(source: Source, filter: Filter, weights: Pair) -> Pair:
         places = np.array([np.r_[own, children[links]] - columns.start, at])
         slopes = store.upload(np.r_[np.ones(len(own)), -filter.coefficients[links]])
         shape = len(own), len(needed)
-        matrix = torch.sparse_coo_tensor(store.at(places), slopes, shape, check_invariants=False)
+        matrix = torch.sparse_coo_tensor(
+            store.at(places), slopes, shape, device=slopes.device, check_invariants=False
+        )
         return (matrix @ read(rows, needed).T.double().nan_to_num(0.0, torch.inf, -torch.inf)).T
 
     # A tile comes with its columns' parents.

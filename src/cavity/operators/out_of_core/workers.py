@@ -74,8 +74,8 @@ class _Part:
         try:
             self.agent = self.agent or result_of(self.placed)
             return self.agent.answer(sealed(request))
-        except RuntimeError as error:
-            # Dask has no class of its own for this.
+        except (RuntimeError, ValueError) as error:
+            # Dask has no class of its own for this, and its releases differ.
             if "Actor was lost" in str(error):
                 return None
             raise
