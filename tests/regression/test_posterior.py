@@ -157,3 +157,15 @@ def test_sets_and_intervals_are_saved(tmp_path):
     assert repr(loaded.credible_sets) == repr(fit.credible_sets) != "()"
     assert np.array_equal(loaded.coef_interval(), fit.coef_interval())
     assert np.array_equal(loaded.heritability_interval(), fit.heritability_interval())
+
+
+@pytest.mark.parametrize("tied", [0.6, 0.85])
+@pytest.mark.parametrize("has_covariate", [False, True])
+def test_among_many_zeros_effects_on_presence_and_on_size_are_both_found(tied, has_covariate):
+    rng = np.random.default_rng(0)
+    x = np.hstack([rng.standard_normal((800, 20)), rng.random((800, 60)) < 0.01])
+    is_present = rng.logistic(size=800) + x[:, 0] > np.log(tied / (1 - tied))
+    y = rng.lognormal(0.8 * x[:, 1]) * is_present
+    fit = cavity.regress(x, y, covariates=rng.standard_normal(800) if has_covariate else None)
+    assert np.flatnonzero(fit.inclusion > 0.9).tolist() == [0, 1]
+    assert sorted(found.features[0] for found in fit.credible_sets) == [0, 1]

@@ -244,6 +244,16 @@ def test_a_design_too_large_to_copy_needs_only_products(wrap, p, monkeypatch):
     assert relative_error(fit.predict(wrap(design + 1), np.arange(300.0)), y) < 0.02
 
 
+def test_the_columns_of_a_large_operator_may_have_any_units(monkeypatch):
+    monkeypatch.setattr(columns, "_MAX_COPIED", 0)
+    design, y, _ = planted(300, 150, 0.5)
+    design = (design + 1) * np.logspace(-4, 4, 150)
+    design[:, 7] = 3
+    ours, theirs = (cavity.regress(x, y, unshrunk=[2]) for x in (aslinearoperator(design), design))
+    assert ours.coef[7] == 0
+    assert ours.predict(design) == pytest.approx(theirs.predict(design), abs=0.01)
+
+
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
 def test_a_thin_matrix_gives_the_fit_of_its_dense_form(family):
     rng = np.random.default_rng(0)

@@ -13,6 +13,7 @@ from cavity.files.objects import as_dataset
 from cavity.numerics import checks
 from cavity.numerics.factors import row_squares
 from cavity.numerics.optional import is_instance
+from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
 from cavity.operators.convert import as_matrix, as_operator
 from cavity.operators.protocol import DataMatrix, LowRank, Operator
@@ -23,7 +24,7 @@ from cavity.regression.rare_features import largest_shares
 _MAX_COPIED = 2**27
 _MAX_SCANNED = 2**28
 _MAX_ENTRY = 6.0
-_PROBES = 16
+_PROBED, _PROBED_ENTRIES = 128, 2**24
 # Up to this share of entries that are not 0, sparse products are the faster.
 _MAX_THIN = 0.08
 
@@ -111,11 +112,10 @@ def prepare(
     covariates: Array,
     unshrunk: Any,
     cap_entries: bool,
-    rng: np.random.Generator,
 ) -> Columns:
     """With `cap_entries`, a column with extreme entries is scaled below unit variance."""
     n, p = source.shape
-    mean, deviation, reach, missing = _moments(source, rng)
+    mean, deviation, reach, missing = _moments(source)
     notes = []
     if missing:
         notes.append(f"Missing entries count as their feature's mean: {missing:,} of them.")
@@ -135,27 +135,27 @@ def prepare(
         )
     factors[chosen] = 0
     design = Design(standardized(source, mean, factors), free, not missing)
+    explained = row_squares(design.overlap.T) > n * (1 - 1e-5)
+    if constant := np.count_nonzero(~varies):
+        notes.append(f"Constant features get the coefficient 0: {constant:,} of {p:,}.")
+    if explained.any():
+        notes.append(f"The covariates determine {explained.sum():,} feature(s), which get 0.")
+    factors[explained] = 0
+    if cap_entries and isinstance(source, Dataset) and n * p <= _MAX_SCANNED:
+        # A column that few samples set is free to fit them, and would give a new sample with a
+        # larger entry a confident and wild prediction.
+        factors /= np.maximum(design.largest_entries() / _MAX_ENTRY, 1)
+        design = Design(standardized(source, mean, factors), free, design.is_complete)
+    if not factors.all():
+        kept = np.flatnonzero(factors) if factors.any() else np.zeros(1, dtype=int)
+        view = (
+            source.matrix.select(columns=kept).standardized(mean[kept], factors[kept])
+            if isinstance(source, Dataset)
+            else Design(standardized(source, mean, factors), free, True).view(kept, False)
+        )
+        design = Design(view, free, design.is_complete)
     if isinstance(source, Dataset):
-        explained = row_squares(design.overlap.T) > n * (1 - 1e-5)
-        if constant := np.count_nonzero(~varies):
-            notes.append(f"Constant features get the coefficient 0: {constant:,} of {p:,}.")
-        if explained.any():
-            notes.append(f"The covariates determine {explained.sum():,} feature(s), which get 0.")
-        factors[explained] = 0
-        if cap_entries and n * p <= _MAX_SCANNED:
-            # A column that few samples set is free to fit them, and would give a new sample with a
-            # larger entry a confident and wild prediction.
-            factors /= np.maximum(design.largest_entries() / _MAX_ENTRY, 1)
-            design = Design(standardized(source, mean, factors), free, design.is_complete)
-        if not factors.all():
-            kept = np.flatnonzero(factors) if factors.any() else np.zeros(1, dtype=int)
-            view = source.matrix.select(columns=kept).standardized(mean[kept], factors[kept])
-            design = Design(view, free, design.is_complete)
         design = replace(design, thin=_thin(source.matrix, mean, factors))
-    elif len(chosen):
-        raise ValueError("unshrunk needs a stored matrix. Give those columns as covariates.")
-    else:
-        notes.append("The columns of so large an operator are taken to be in the same units.")
     shares = largest_shares(design, (reach * factors)[factors > 0])
     return Columns(design, mean, factors, chosen, known_mean, to_known, tuple(notes), shares)
 
@@ -172,12 +172,10 @@ def _thin(matrix: DataMatrix, mean: Array, factors: Array) -> sparse.csr_array |
     return rows
 
 
-def _moments(
-    source: Dataset | Operator, rng: np.random.Generator
-) -> tuple[Array, Array, Array, int]:
+def _moments(source: Dataset | Operator) -> tuple[Array, Array, Array, int]:
     """Each column's mean and deviation after mean imputation, and the count of missing entries.
 
-    Before that count comes a bound on the entries' distances from the mean, or 0 if none is known.
+    Before that count comes a bound on the entries' distances from the mean.
     """
     n, p = source.shape
     if isinstance(source, Dataset):
@@ -188,10 +186,12 @@ def _moments(
         missing = n * p - int(summary.column_counts.sum())
         reach = np.maximum(summary.maximum - summary.means, summary.means - summary.minimum)
         return summary.means, np.sqrt(summary.variances * summary.column_counts / n), reach, missing
-    mean = checks.finite_array("The mean of x", source.rmatmat(np.full((n, 1), 1 / n))[:, 0])
-    image = standardized(source, mean, np.ones(p)).matmat(rng.choice([-1.0, 1.0], (p, _PROBES)))
-    common = np.full(p, math.sqrt(np.mean(image**2) / p))
-    return mean, common, np.zeros(p), 0
+    # A product for each column, which is about a third of what the sampler will take.
+    moments = np.empty((3, p))
+    for part in spans(p, min(_PROBED_ENTRIES // max(n, p) + 1, _PROBED)):
+        block = source.matmat(np.eye(p, part.stop - part.start, -part.start))
+        moments[:, part] = _moments(Dataset(as_matrix(checks.finite_array("x", block))))[:3]
+    return moments[0], moments[1], moments[2], 0
 
 
 def _positions(unshrunk: Any, source: Dataset | Operator) -> Array:

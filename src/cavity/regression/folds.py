@@ -31,15 +31,21 @@ def folds(y: Array) -> Array:
     return np.asarray(assigned == np.arange(_FOLDS)[:, None])
 
 
+def without_samples(design: Design, out: Array) -> Weighting:
+    """For a chain for each row of `out`, which marks the samples that it does not see."""
+    weights = np.where(out, _LEFT_OUT, 1.0)
+    roots = np.sqrt(weights)[..., None]
+    return Weighting(weights, (np.linalg.qr(roots * design.free)[0] * roots).swapaxes(1, 2))
+
+
 def refitted(sampler: Sampler, y: Array, found: Posterior) -> Candidate:
     """The sampler's fit with the errors of a chain for each fold, and moved towards their mean.
 
     That mean is a bagged posterior, which is steadier where the posterior has many modes.
     """
     design, out, (fit,) = sampler.design, folds(y), found.candidates
-    weights, bounds = np.where(out, _LEFT_OUT, 1.0), sampler.chains.bounds
-    roots = np.sqrt(weights)[..., None]
-    weighting = Weighting(weights, (np.linalg.qr(roots * design.free)[0] * roots).swapaxes(1, 2))
+    weighting, bounds = without_samples(design, out), sampler.chains.bounds
+    weights = weighting.weights
     freedom = (len(y) - design.free.shape[1]) * (1 - 1 / _FOLDS)
     chains = sampler.start(np.tile(y, (_FOLDS, 1)), bounds._replace(freedom=freedom), weighting)
     chains.settle()

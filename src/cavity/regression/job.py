@@ -105,7 +105,7 @@ def _fit(
     may_merge: bool = True,
 ) -> list[Regression]:
     are_numbers = responses[0].family == "gaussian"
-    columns = prepare(source, values, unshrunk, not are_numbers, rng)
+    columns = prepare(source, values, unshrunk, not are_numbers)
     design, y = columns.design, np.hstack([response.values for response in responses])
     if (
         may_merge
@@ -128,7 +128,8 @@ def _fit(
     if are_numbers:
         for part in spans(len(varying), _TRAITS_AT_ONCE):
             targets = np.array([standards[at].target[:, 0] for at in varying[part]])
-            found.update(zip(varying[part], fit_numbers(sampler, targets), strict=True))
+            given = y[:, varying[part]].T
+            found.update(zip(varying[part], fit_numbers(sampler, targets, given), strict=True))
     else:
         found.update((at, fit_classes_or_counts(sampler, responses[at])) for at in varying)
     parts = zip(responses, standards, found.values(), nulls, strict=True)

@@ -90,6 +90,16 @@ def credible_sets(
     return sets
 
 
+def disjoint(sets: Iterable[CredibleSet]) -> list[CredibleSet]:
+    """Of sets that share a feature, and so may claim the same effect, only the first."""
+    kept, seen = [], set[int]()
+    for found in sets:
+        if seen.isdisjoint(found.features.tolist()):
+            kept.append(found)
+        seen.update(found.features.tolist())
+    return kept
+
+
 def _correlations(gram: Array, rows: Array | int) -> Array:
     lengths = np.sqrt(np.abs(gram.diagonal())) + 1e-150
     return np.asarray(np.abs(gram[rows]) / lengths / lengths[rows, None])

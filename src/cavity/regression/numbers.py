@@ -9,14 +9,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtri
 
 from cavity.algorithms.glm.sampling.parameters import Bounds
 from cavity.algorithms.krylov import leading_eigenpairs
 from cavity.numerics.types import Array
 from cavity.regression.design import Design
 from cavity.regression.families import fit_classes_or_counts
-from cavity.regression.folds import has_few_samples, refitted
+from cavity.regression.folds import has_few_samples, refitted, without_samples
 from cavity.regression.lasso_averaging import lasso_fits
+from cavity.regression.linkage import disjoint
 from cavity.regression.posterior import Posterior, summarised
 from cavity.regression.response import as_response
 from cavity.regression.ridge import ridge_fits
@@ -27,14 +29,21 @@ _MIN_NOISE, _MAX_NOISE, _MAX_SLAB = 1e-12, 4.0, 1e3
 _CLIPPED_SHARES = np.array([0.2, 0.1, 0.05, 0.01])
 _STAGES, _STAGE_ROUNDS, _SCALE_SD = 6, 20, 0.25
 # Beyond it the clip falls among ordinary responses, and a few of them pass for a sure effect.
-_MAX_TIED = 0.5
+_MAX_TIED, _MIN_SIZES = 0.5, 20
+_TWO_PARTS = (
+    "Most responses are equal, so effects are found from which samples differ from those, and from "
+    "the order of these."
+)
 # A component stands so far above the bulk, and loads on this share of the features. The response
 # follows it if its square along it is so many times what independent effects would give.
 _COMPONENTS, _OUTLYING, _MIN_SPREAD, _FOLLOWED = 4, 1.15, 0.15, 7.0
 
 
-def fit_numbers(sampler: Sampler, y: Array) -> Iterator[Posterior]:
-    """For each row of y, which has variance 1 and is orthogonal to the free columns."""
+def fit_numbers(sampler: Sampler, y: Array, given: Array) -> Iterator[Posterior]:
+    """For each row of y, which has variance 1 and is orthogonal to the free columns.
+
+    Only the responses as they were `given` show which are tied.
+    """
     design = sampler.design
     rivals = [each for each in (ridge_fits(design, y), lasso_fits(design, y)) if each]
     stand_in = np.array([fit.held_out[:, 0] for fit in rivals[0]]) if rivals else None
@@ -51,8 +60,8 @@ def fit_numbers(sampler: Sampler, y: Array) -> Iterator[Posterior]:
         # residuals have none, and the effects predict.
         is_doubtful = 1 - np.mean(errors**2) < (1 - first.noise) / 2
         is_heavy = _has_heavy_tails(errors) and (is_doubtful or _has_heavy_tails(drawn[row]))
-        if is_heavy and np.mean(own == np.median(own)) > _MAX_TIED:
-            found = _by_presence(sampler, first, own != np.median(own))
+        if is_heavy and np.mean(given[row] == np.median(given[row])) > _MAX_TIED:
+            found = _in_two_parts(sampler, first, given[row])
         else:
             if is_heavy:
                 found = _clipped(sampler, own)
@@ -141,12 +150,31 @@ def _with_variance(found: Posterior, explained: float, noise: float) -> Posterio
     return replace(found, noise=noise, heritability=explained / (explained + noise))
 
 
-def _by_presence(sampler: Sampler, found: Posterior, is_present: Array) -> Posterior:
-    """Where most responses are equal, clipping would leave nothing."""
-    weighted = Sampler(sampler.design, sampler.rng, sampler.progress, True)
-    binary = fit_classes_or_counts(weighted, as_response(is_present, "binomial"))
-    note = "Most responses are equal, so effects are found from which samples differ from those."
-    return replace(found, inclusion=binary.inclusion, sets=binary.sets, notes=(note,))
+def _in_two_parts(sampler: Sampler, found: Posterior, y: Array) -> Posterior:
+    """A hurdle model. Where most responses are equal, clipping would leave nothing.
+
+    A feature may decide which samples differ from those, or by how much they do.
+    """
+    design, differs = sampler.design, y != np.median(y)
+    weighted = Sampler(design, sampler.rng, sampler.progress, True)
+    parts = [fit_classes_or_counts(weighted, as_response(differs, "binomial"))]
+    if (freedom := differs.sum() - design.free.shape[1]) >= _MIN_SIZES and np.ptp(y[differs]):
+        # Normal scores have light tails. Tied sizes share one.
+        _, levels, counts = np.unique(y[differs], return_inverse=True, return_counts=True)
+        scores = np.zeros((1, len(y)))
+        scores[0, differs] = ndtri((counts.cumsum() - counts / 2) / counts.sum())[levels]
+        bounds = Bounds(float(freedom), _MIN_NOISE, _MAX_NOISE, _MAX_SLAB)
+        chains = weighted.start(scores, bounds, without_samples(design, ~differs[None]))
+        chains.settle()
+        weighted.focus()
+        draws, nothing = weighted.draw(weighted.rounds), np.empty(0)
+        parts.append(summarised(draws, slice(0, 1), chains.likelihood.blocks, nothing, nothing))
+    return replace(
+        found,
+        inclusion=np.max([part.inclusion for part in parts], axis=0),
+        sets=disjoint(each for part in parts for each in part.sets),
+        notes=(_TWO_PARTS,),
+    )
 
 
 def _structure(design: Design, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -19,6 +19,7 @@ from cavity.numerics.types import Array, Seed
 from cavity.regression.assembly import described
 from cavity.regression.fit import Regression
 from cavity.regression.intervals import EffectLaw
+from cavity.regression.linkage import disjoint
 from cavity.regression.reference import Reference
 from cavity.regression.stacking import SAMPLED
 from cavity.regression.windows import Study
@@ -96,12 +97,8 @@ def regress_summary(
     table[:, panel.markers] = np.hstack([each.table for each in stretches])
     inclusion, (coef, coef_sd, *law) = table[2], np.delete(table, 2, axis=0) * factors
     explained = np.sum([each.explained for each in stretches], axis=0).clip(0, 1)
-    sets, seen = [], set[int]()
-    for found in (found for each in stretches for found in each.sets):
-        # Two windows may both claim an effect at their border.
-        if seen.isdisjoint(found.features.tolist()):
-            sets.append(found)
-        seen.update(found.features.tolist())
+    # Two windows may both claim an effect at their border.
+    sets = disjoint(found for each in stretches for found in each.sets)
     fit = Regression(
         coef=coef,
         intercept=-float(mean @ coef),
