@@ -87,3 +87,22 @@ def test_markers_are_matched_by_name_and_those_without_a_result_get_zero(people)
 def test_bad_input_is_refused(z, reference, samples, message):
     with pytest.raises(ValueError, match=message):
         cavity.regress_summary(z, reference, samples)
+
+
+def test_a_small_panel_does_not_take_many_small_effects_for_noise():
+    rng = np.random.default_rng(0)
+    x = linked(10_200, 750, rng, switch=0.15)
+    y = trait(x, 250, 0.2, rng)[0]
+    fit = cavity.regress_summary(z_scores(x[200:], y[200:]), x[:200], 10_000)
+    assert fit.heritability == pytest.approx(0.2, abs=0.08)
+
+
+def test_a_panel_of_another_ancestry_counts_for_less_or_is_refused(people):
+    rng = np.random.default_rng(0)
+    y, value, _ = trait(people, 20, 0.2, rng)
+    z, others = z_scores(people[:5000], y[:5000]), linked(1000, 900, np.random.default_rng(1))
+    fit = cavity.regress_summary(z, np.vstack([people[5000:], others]), 5000)
+    assert fit.heritability < 0.3
+    assert r_squared(fit.coef, people[5000:], value[5000:]) > 0.08
+    with pytest.raises(ValueError, match="a panel of the study's ancestry"):
+        cavity.regress_summary(z, others, 5000)

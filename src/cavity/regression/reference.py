@@ -17,6 +17,10 @@ _ROUNDING = 1e-4
 # A z-score is checked against its neighbours' from this size on, and refuted by this χ².
 _CHECKED, _CONTRADICTED = 4.0, 30.0
 _REFUTED, _MIN_PEOPLE = 8.0, 10.0
+# The n h² that makes as much mismatch as the noise does. Both figures come from simulations.
+_NULL_STRENGTH, _HIDDEN = 100.0, 1.4
+# A mismatch like that of a panel of so few people leaves nothing to find.
+_USELESS = 50
 
 
 @dataclass(frozen=True)
@@ -71,8 +75,9 @@ class Mismatch(NamedTuple):
     """Of the part of each z-score that the correlations cannot account for."""
     is_refuted: bool
     """Whether that part is real, so that the correlations are not those of the study itself."""
-    most_people: float
-    """A larger panel of the study's ancestry would leave less noise than there is."""
+    people: float
+    """So many of the study's own ancestry would misjudge the correlations as much."""
+    is_hopeless: bool
 
 
 def signal(correlations: Array, z: Array, people: float) -> float:
@@ -132,10 +137,18 @@ def mismatch(reference: Reference, z: Array, people: float | None = None) -> Mis
 
     (weights, free), (own_weights, own) = fitted([2, 1, 0]), fitted([2, 1])
     is_noisy = own_weights[1] > 1 + _REFUTED / np.sqrt(len(values))
-    strength = np.mean([signal(m, z[at], np.inf) for m, at in zip(matrices, windows, strict=True)])
+    pieces = zip(matrices, windows, strict=True)
+    strength = float(np.mean([signal(m, z[at], people or np.inf) for m, at in pieces]))
     excess = weights[1] - 1 - _REFUTED / np.sqrt(len(values))
+    error = max(excess, 0) / max(strength, 1)
+    if people is not None:
+        # Most of a mismatch lies along the large eigenvalues, where it passes for signal. The part
+        # that shows grows with the signal, and the rest with the mean LD score too.
+        shown = weights[2] / (strength + _NULL_STRENGTH)
+        error = max(error, 1 / people, _HIDDEN * float(np.mean(values**2)) * shown)
     return Mismatch(
         float(weights[2] / max(weights[1], 1)),
         bool(free - own > _REFUTED / 2 or is_noisy),
-        max(float(strength / excess), _MIN_PEOPLE) if excess > 0 else np.inf,
+        max(1 / (error + 1e-12), min(_MIN_PEOPLE, people or np.inf)),
+        strength > _NULL_STRENGTH and error - 1 / (people or np.inf) > 1 / _USELESS,
     )

@@ -67,23 +67,29 @@ class Study:
     samples: float
     reference: Reference
     panel: float
-    """The people behind the correlations, or infinity if those are the study's own."""
+    """The people that the correlations are worth, or infinity if those are the study's own."""
     ridge: float
     """The share by which the correlations are shrunk towards 0."""
+    people: float
+    """Those that the panel really has, which sets its chance correlations."""
 
     @classmethod
     def of(cls, z: Array, samples: float, reference: Reference, people: float | None) -> "Study":
         found, people = mismatch(reference, z), people or reference.people
         if not found.is_refuted and (people is None or abs(people / samples - 1) < 0.1):
-            return cls(z, samples, reference, np.inf, 0.0)
+            return cls(z, samples, reference, np.inf, 0.0, np.inf)
         if people is None:
             # In a short region even the ends are linked, and then say little of the panel's size.
             people = 1 / (reference.chance() + 1e-12)
             people = people if len(z) >= 2000 else max(people / 3, _TYPICAL_PANEL)
         found = mismatch(reference, z, people)
-        people = min(people, found.most_people)
-        ridge = max(found.variance / (1 + found.variance), 1 / people)
-        return cls(z, samples, reference, people, min(ridge, _MAX_RIDGE))
+        if found.is_hopeless:
+            raise ValueError(
+                "The z-scores contradict the reference's correlations too often for any fit. Check "
+                "the alleles and the markers' order, and use a panel of the study's ancestry."
+            )
+        ridge = max(found.variance / (1 + found.variance), 1 / found.people)
+        return cls(z, samples, reference, found.people, min(ridge, _MAX_RIDGE), people)
 
     def stretches(self, rng: np.random.Generator) -> Iterator[Stretch]:
         """Each learns its own prior, and all run for as many rounds."""
@@ -154,7 +160,12 @@ class Study:
         """
         places = np.arange(max(core.start - flank, 0), min(core.stop + flank, len(self.z)))
         gram, z, ridge = self.reference.correlations(places), self.z[places], self.ridge + 1e-9
-        noise = 1 + _CAUTION * min(signal(gram, z, self.panel), self.samples) / self.panel
+        strength = _CAUTION * min(signal(gram, z, self.people), self.samples)
+        # Where effects are many, a small panel's own chance correlations already stand for that
+        # noise. Counted twice, it would leave no part of the z-scores for the effects.
+        chance = min(1 / self.panel, 2 / self.people)
+        by_chance = min(strength * chance, max(float(np.mean(z**2)) - 1, 0) / 2)
+        noise = 1 + by_chance + strength * (1 / self.panel - chance)
         while (self.reference.people is None or is_exact) and not _is_sound(
             gram, ridge, z, self.samples if is_exact else np.inf
         ):
