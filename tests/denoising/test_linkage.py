@@ -7,9 +7,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cavity
+from benchmarks.genotypes import haplotype_blocks
 from benchmarks.planted import clusters, error, linked, linked_genotypes, pca, signal, with_gaps
 from cavity.denoising.whitening import partners, vecchia
 from cavity.operators.convert import as_matrix
+from cavity.operators.genotypes import PackedGenotypes
 from cavity.operators.streaming import stream
 
 
@@ -48,6 +50,12 @@ def test_the_rank_depends_on_neither_order_nor_units(n, p, missing, noise):
         assert error(truth, fit.scores) < 0.6 * error(truth, pca(x, 2))
 
 
+@pytest.mark.parametrize("missing", [0, 0.05])
+def test_dense_haplotypes_leave_no_component_in_a_large_sample(missing):
+    blocks = haplotype_blocks(np.arange(2000) % 4, 3000, 0.02, missing)
+    assert cavity.denoise(PackedGenotypes(np.vstack([*blocks]), 2000)).rank == 3
+
+
 def test_loadings_stay_in_the_terms_of_the_features():
     rng = np.random.default_rng(0)
     clean = signal(clusters(rng, 600, 2), rng.standard_normal((300, 2)), [12, 10])
@@ -67,9 +75,9 @@ def test_the_regressions_of_a_chain_are_recovered():
 def test_distant_partners_are_found_without_comparing_all_pairs(monkeypatch):
     rng, pairs, search = np.random.default_rng(0), [], partners.earlier_partners
 
-    def counted(lines, places, prices, reach=None):
+    def counted(lines, places, prices, reach=None, window=0):
         pairs.append(len(places) * (2 * reach if reach else len(places) / 2))
-        return search(lines, places, prices, reach)
+        return search(lines, places, prices, reach, window)
 
     monkeypatch.setattr(partners, "earlier_partners", counted)
     monkeypatch.setattr(vecchia, "_BUCKET", 500)

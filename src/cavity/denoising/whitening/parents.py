@@ -1,4 +1,4 @@
-"""Choosing, among a line's partners, the few that explain it, by forward selection."""
+"""Choosing the few earlier lines that explain a line, by forward selection."""
 
 from typing import Any
 
@@ -9,36 +9,81 @@ from cavity.numerics.compiled import inlined, lean_kernel
 from cavity.numerics.types import Array
 from cavity.operators.kernels.products import aligned
 
-MAX_PARENTS = 12
+MAX_PARENTS = 16
 # A candidate that the chosen ones determine but for this share would get a wild slope.
-_MIN_NEW = 0.01
+_MIN_NEW = np.float32(0.01)
 
 
 def forward_selection(
-    units: Array, length: int, band: Array, candidates: Array, cost: float
+    units: Array, length: int, band: Array, partners: Array, window: int, cost: float
 ) -> tuple[Array, Array, Array]:
     """For each of the last lines: its parents or -1, their slopes, and the variance left.
 
-    A candidate enters while the squared z-score of its partial correlation passes `cost`. The
-    lines have `length` entries, and `band` is that of the last ones' `Partners`.
+    The candidates of a line that has any `partners` are those and the `window` lines before it.
+    One enters while the squared z-score of its partial correlation passes `cost`. The lines have
+    `length` entries, and `band` is that of the last ones' `Partners`.
     """
-    (count, width), shape = candidates.shape, (len(candidates), MAX_PARENTS)
-    found = np.full(shape, -1), np.zeros(shape), np.ones(count)
+    shape, width = (len(partners), MAX_PARENTS), -(-(window + partners.shape[1]) // 16) * 16
+    found = np.full(shape, -1), np.zeros(shape), np.ones(len(partners))
     vectors = aligned((MAX_PARENTS + 1, units.shape[1]), np.float32)
-    numbers, slots = np.zeros((MAX_PARENTS + 3, width)), np.zeros(MAX_PARENTS, np.int64)
-    _select(units, band, candidates, cost, length, (vectors, numbers, slots), found)
+    numbers, places = aligned((MAX_PARENTS + 4, width), np.float32), np.zeros((2, width), np.int64)
+    scratch = vectors, numbers, places, numbers[3].view(np.int32)
+    _select((units, band, length), partners, window, cost, scratch, found)
     return found
 
 
+@inlined
+def _candidates(own: int, partners: Array, window: int, out: Array) -> int:
+    """The window from its nearest line, and then the partners beyond it. Return their number."""
+    count, is_linked = window, False
+    for line in partners:
+        out[count], is_linked = line, is_linked or line >= 0
+        count += 0 <= line < own - window
+    for back in range(window):
+        out[back] = own - 1 - back
+    return count * is_linked
+
+
 @lean_kernel
-def _correlation(units: Array, band: Array, a: int, b: int) -> float:
-    line, back = max(a, b) - len(units) + len(band), abs(a - b) - 1
-    if line >= 0 and 0 <= back < band.shape[1] and band[line, back]:
-        return float(band[line, back])
-    total, first, second = np.float32(0), units[a], units[b]
-    for i in range(len(first)):
-        total += first[i] * second[i]
-    return float(total)
+def _correlations(given: Any, line: int, others: Array, window: int, out: Array) -> None:
+    """Of a line with `others`, whose first `window` run backwards. Most are in the band."""
+    units, band, _ = given
+    row, later = line - len(units) + len(band), min(others[0] - line, window)
+    for c in range(len(out)):
+        out[c] = 0
+    if window and later < window:
+        for c in range(later):
+            out[c] = band[row + later - c, later - c - 1]
+        own, earlier = band[row], out[later + 1 :]
+        for c in range(window - later - 1):
+            earlier[c] = own[c]
+        if later >= 0:
+            out[later] = 1
+    unknown = 0
+    for c in range(window):
+        unknown += out[c] == 0
+    for c in range(0 if unknown else window, len(others)):
+        row, back = max(line, others[c]) - len(units) + len(band), abs(line - others[c]) - 1
+        if row >= 0 and 0 <= back < band.shape[1]:
+            out[c] = band[row, back]
+        if out[c] == 0:
+            total, first, second = np.float32(0), units[line], units[others[c]]
+            for i in range(len(first)):
+                total += first[i] * second[i]
+            out[c] = total
+
+
+@inlined
+def _best(pulls: Array, sizes: Array, gains: Array, bits: Array) -> int:
+    """`bits` are those of `gains`, in the same order. A maximum of integers vectorises."""
+    for c in range(len(gains)):
+        gains[c] = pulls[c] * pulls[c] / sizes[c] if sizes[c] > _MIN_NEW else np.float32(0)
+    most, best = np.int32(0), 0
+    for c in range(len(bits)):
+        most = max(most, bits[c])
+    while bits[best] != most:
+        best += 1
+    return best
 
 
 @inlined
@@ -48,51 +93,54 @@ def _subtract(total: Array, factor: float, term: Array) -> None:
 
 
 @lean_kernel
-def _select(
-    units: Array, band: Array, candidates: Array, cost: float, n: int, scratch: Any, found: Any
-) -> None:
+def _select(given: Any, partners: Array, reach: int, cost: float, scratch: Any, found: Any) -> None:
     """Cholesky's method on the correlations chooses. The vectors serve only `agreement`."""
-    (vectors, numbers, slots), (parents, slopes, left) = scratch, found
-    rest, basis = vectors[0], vectors[1:]
-    pulls, sizes, along, overlaps = numbers[0], numbers[1], numbers[2], numbers[3:]
-    for j in range(len(candidates)):
-        own, lines, taken, width = len(units) - len(candidates) + j, candidates[j], 0, 0
-        for c in range(len(lines)):
-            sizes[c] = lines[c] >= 0
-            if sizes[c]:
-                pulls[c], width = _correlation(units, band, own, lines[c]), c + 1
+    (units, band, n), (vectors, numbers, places, bits) = given, scratch
+    rest, basis, slots, (parents, slopes, left) = vectors[0], vectors[1:], places[1], found
+    pulls, sizes, along, gains, overlaps = (
+        numbers[0],
+        numbers[1],
+        numbers[2],
+        numbers[3],
+        numbers[4:],
+    )
+    for j in range(len(partners)):
+        own, taken = len(units) - len(partners) + j, 0
+        window = min(reach, own - len(units) + len(band))
+        lines = places[0][: _candidates(own, partners[j], window, places[0])]
+        if not len(lines):
+            continue
+        _correlations(given, own, lines, window, pulls)
+        for c in range(len(sizes)):
+            sizes[c] = c < len(lines)
+        for i in range(len(rest)):
+            rest[i] = units[own, i]
         while taken < MAX_PARENTS and left[j] > 1e-4:
-            best, gain = -1, cost * left[j] / max(n - taken - 1, 1)
-            for c in range(width):
-                if sizes[c] > _MIN_NEW and pulls[c] ** 2 > gain * sizes[c]:
-                    best, gain = c, pulls[c] ** 2 / sizes[c]
-            if best < 0:
+            best = _best(pulls, sizes, gains, bits)
+            if gains[best] <= cost * left[j] / max(n - taken - 1, 1):
                 break
-            length, direction, line = np.sqrt(sizes[best]), basis[taken], units[lines[best]]
+            inverse, direction = np.float32(1 / np.sqrt(sizes[best])), basis[taken]
+            line, shared = units[lines[best]], overlaps[taken]
             for i in range(len(direction)):
-                direction[i] = line[i] * np.float32(1 / length)
+                direction[i] = line[i] * inverse
             for t in range(taken):
-                _subtract(direction, overlaps[t, best] / length, basis[t])
-            if taken and agreement(rest, direction) <= cost / 2:
-                sizes[best] = 0.0
+                _subtract(direction, overlaps[t, best] * inverse, basis[t])
+            if agreement(rest, direction) <= cost / 2:
+                sizes[best] = 0
                 continue
-            along[taken], slots[taken] = pulls[best] / length, best
-            if not taken:
-                for i in range(len(rest)):
-                    rest[i] = units[own, i]
+            along[taken], slots[taken] = pulls[best] * inverse, best
             _subtract(rest, along[taken], direction)
-            left[j] = max(left[j] - gain, 1e-6)
-            for c in range(width):
-                if sizes[c] > _MIN_NEW:
-                    shared = 1.0 if c == best else _correlation(units, band, lines[best], lines[c])
-                    for t in range(taken):
-                        shared -= overlaps[t, best] * overlaps[t, c]
-                    overlaps[taken, c] = shared / length
-                    pulls[c] -= along[taken] * overlaps[taken, c]
-                    sizes[c] -= overlaps[taken, c] ** 2
+            left[j] = max(left[j] - gains[best], 1e-6)
+            _correlations(given, lines[best], lines, window, shared)
+            for t in range(taken):
+                _subtract(shared, overlaps[t, best], overlaps[t])
+            for c in range(len(shared)):
+                shared[c] = shared[c] * inverse if sizes[c] > _MIN_NEW else np.float32(0)
+                sizes[c] -= shared[c] * shared[c]
+            _subtract(pulls, along[taken], shared)
             taken += 1
         for t in range(taken - 1, -1, -1):
-            slope = along[t]
+            slope = float(along[t])
             for later in range(t + 1, taken):
                 slope -= overlaps[t, slots[later]] * slopes[j, later]
             parents[j, t], slopes[j, t] = lines[slots[t]], slope / overlaps[t, slots[t]]

@@ -20,7 +20,7 @@ from cavity.operators.kernels.registers import DEPTH
 PIVOTS = 96
 """The random lines that a null is measured on. They give its width to about an eighth."""
 
-MAX_PARTNERS = 24
+_MAX_PARTNERS = 24
 _MEDIAN_TO_DEVIATION = 1.4826
 _BAND = 128
 # Lines are compared in squares of this size. Every so many rows of squares are searched in full.
@@ -140,14 +140,19 @@ def _choose(
     correlations: Array, j: int, first: int, lines: Any, scores: Array, out: tuple[Array, ...]
 ) -> bool:
     """Enter among line j's partners those from `first` on that deserve it. Return if any do."""
-    (units, nulls, places), partners, sizes = lines, out[0][j], out[1][j]
+    (units, nulls, places, window), partners, sizes = lines, out[0][j], out[1][j]
     bound = _least_size(scores[min(j - first - len(correlations), len(scores) - 1)] * nulls[j])
     least, count, is_changed = np.float32(max(bound, sizes[-1])), 0, False
     for column in range(len(correlations)):
         count += abs(correlations[column]) > least
-    for column in range(len(correlations) - 1 if count else -1, -1, -1):
+    if not count or (j - first <= window and partners[0] >= 0):
+        return count > 0
+    for column in range(len(correlations) - 1, -1, -1):
         size, other = abs(correlations[column]), first + column
         if size <= max(least, sizes[-1]):
+            continue
+        if j - other <= window and partners[0] >= 0:
+            is_changed = True
             continue
         score = scores[min(places[j] - places[other], len(scores)) - 1]
         z = score * max(nulls[j], nulls[other])
@@ -184,18 +189,19 @@ def _search(lines: Any, scores: Array, is_fruitful: Array, sparing: bool, out: A
 
 
 def earlier_partners(
-    lines: UnitLines, places: Array, prices: Array, reach: int | None = None
+    lines: UnitLines, places: Array, prices: Array, reach: int | None = None, window: int = 0
 ) -> Partners:
     """Each line's strongest partners among those before it.
 
     The squared z-score of lines whose sorted `places` are d apart must pass `prices[d - 1]`, or the
     last of them. With a `reach`, the search goes only as far as partners keep turning up, but
-    follows any distance within it at which neighbouring lines have theirs.
+    follows any distance within it at which neighbouring lines have theirs. Of the `window`
+    lines before it, one partner is enough.
     """
-    count = len(lines.units)
-    found = np.full((count, MAX_PARTNERS), -1), np.zeros((count, MAX_PARTNERS), np.float32)
+    shape = (count := len(lines.units)), _MAX_PARTNERS // 2 if window else _MAX_PARTNERS
+    found = np.full(shape, -1), np.zeros(shape, np.float32)
     square, band = np.empty((_SQUARE, _SQUARE), np.float32), np.zeros((count, _BAND), np.float32)
-    given = lines.units, lines.nulls, np.array(places, np.int64)
+    given = lines.units, lines.nulls, np.array(places, np.int64), window
     is_fruitful = np.zeros((reach or count) // _SQUARE + 1, bool)
     _search(given, np.sqrt(prices), is_fruitful, reach is not None, (*found, square, band))
     return Partners(*found, band)

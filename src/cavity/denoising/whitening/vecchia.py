@@ -19,6 +19,10 @@ from cavity.operators.protocol import DataMatrix
 # Neighbours in the order given are always candidates. Linkage seldom spans more markers, and where
 # it does, nearer ones carry it.
 _REACH = 256
+# The best parents need not be partners: a marker can be the difference of two others. So where
+# linkage is dense, this many lines before a linked one are all candidates. Where a line has under
+# `_DENSE` partners nearby, the parents chosen by chance would cost more than the others gain.
+_WINDOW, _DENSE = 64, 0.5
 # Features are compared all with all in buckets of this size, which keeps the cost linear in p.
 _BUCKET, _HASHINGS = 6144, 3
 # A thousand rows show a correlation of 0.15, and leave an error of a thousandth in the variance
@@ -72,6 +76,10 @@ class LinkRates:
     @property
     def total(self) -> float:
         return self.adjacent + self.near + self.distant
+
+    @property
+    def is_dense(self) -> bool:
+        return self.adjacent > 0 and self.adjacent + self.near > _DENSE
 
 
 def _linkable(frequencies: Array, rows: int) -> Array:
@@ -144,7 +152,7 @@ def learn(
     if links.distant and len(blocks) > 1 and any(again):
         distant = _distant_candidates(sample, columns, blocks, pivots, prices, rng)
     reach = None if len(blocks) == 1 else _REACH
-    cost = np.log(len(sample.places)) + 2
+    window, cost = _WINDOW if links.is_dense else 0, np.log(len(sample.places)) + 2
 
     def regress(block: Array) -> tuple[Array, ...]:
         run = np.arange(max(block[0] - _REACH, 0), block[-1] + 1)
@@ -153,12 +161,14 @@ def learn(
         units, lengths = sample.read(columns[needed])
         first = len(needed) - len(run)
         lines = UnitLines.of(units[first:], pivots, len(sample.places))
-        near, _, band = partners.earlier_partners(lines, run, prices, reach)
+        near, _, band = partners.earlier_partners(lines, run, prices, reach, window)
         near = (_within_reach(near) if has_signal else near)[-len(block) :]
         candidates = np.hstack(
             [np.where(near < 0, -1, near + first), np.where(far < 0, -1, needed.searchsorted(far))]
         )
-        parents, slopes, left = forward_selection(units, len(sample.places), band, candidates, cost)
+        parents, slopes, left = forward_selection(
+            units, len(sample.places), band, candidates, window, cost
+        )
         children, slots = np.nonzero(parents >= 0)
         chosen, own = parents[children, slots], children + len(needed) - len(block)
         slopes = slopes[children, slots] * lengths[own] / lengths[chosen]
