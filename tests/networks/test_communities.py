@@ -197,6 +197,11 @@ def test_triangles_alone_are_one_group(seed):
         lambda: nx.watts_strogatz_graph(1000, 10, 0.1, seed=0),
         lambda: nx.watts_strogatz_graph(1000, 4, 0.2, seed=0),
         lambda: nearest_neighbours(np.random.default_rng(0).normal(size=(1500, 6)), 10),
+        lambda: nearest_neighbours(np.random.default_rng(0).normal(size=(700, 16)), 10),
+        lambda: nx.compose(
+            nx.convert_node_labels_to_integers(nx.grid_2d_graph(40, 40)),
+            nx.gnm_random_graph(1600, 700, seed=0),
+        ),
         lambda: nx.random_geometric_graph(1500, 0.055, seed=0),
         lambda: nx.random_geometric_graph(1500, 0.14, dim=3, seed=0),
     ],
@@ -227,6 +232,14 @@ def test_each_clique_of_a_ring_is_a_group(make, count, size):
     truth = found.names.astype(int) // size
     assert found.groups == count
     assert right(found.labels, truth).all()
+
+
+def test_many_clouds_that_overlap_are_not_one_group():
+    rng, truth = np.random.default_rng(1), np.arange(2500) % 25
+    points = 2.5 * rng.normal(size=(25, 5))[truth] + rng.normal(size=(2500, 5))
+    found = cavity.communities(nearest_neighbours(points, 10))
+    assert 15 <= found.groups <= 25
+    assert right(found.labels, truth).mean() > 0.6
 
 
 def test_clouds_that_overlap_in_six_dimensions_are_found_whole():

@@ -1,6 +1,8 @@
 """Recognising lattices and geometric graphs, whose tiles fit a block model but are no groups."""
 
 import math
+from collections.abc import Callable
+from itertools import combinations
 
 import numpy as np
 from scipy import linalg, sparse
@@ -10,6 +12,7 @@ from cavity.algorithms.networks.closure import Closure, share
 from cavity.algorithms.networks.louvain import louvain
 from cavity.graphs.networks import Network
 from cavity.networks.guesses import NO_CLOSURE, cluster
+from cavity.numerics.compiled import kernel
 from cavity.numerics.types import Array
 
 _SOURCES = 6
@@ -21,6 +24,11 @@ _LOCAL_CLOSURE, _SHORTCUT = 0.3, 0.4
 _BOTTLENECK = 3.3
 # The patches of one cloud in five to seven dimensions pass these limits.
 _CLOUD_CLOSURE, _CLOUD_BOTTLENECK, _LEAK = 0.4, 3.6, 0.2
+# In more dimensions less closure is left. Tilings of one cloud agree up to 0.4 there, and those of
+# real clusters from 0.75 on. Small or few tiles, or those of a plane, agree well in any case.
+_FAR_CLOSURE, _UNSTABLE, _BELIED = 0.1, 0.45, 0.75
+_STABLE, _LARGE_TILE, _SOME_TILES, _FLAT_WORLD, _TILINGS = 0.72, 100, 12, 2.6, 3
+_MAX_SQUARED = 10
 _FINE_TILES, _MANY_TILES, _MAX_TILES = 4.0, 16, 1000
 _CLOUD_GAP, _LINE_GAP = 2.0, 4.0
 _MODES, _SMOOTHING = 32, 40
@@ -40,6 +48,11 @@ def regions(observed: Observed, rng: np.random.Generator) -> Array | None:
         support = closure.ratios.mean(axis=1)
         local = network.where(support > _SHORTCUT * support[support > 0].mean())
         remoteness = max(remoteness, _remoteness(local, rng))
+    elif is_regular and remoteness <= _LATTICE_WORLD and network.mean_degree < _MAX_SQUARED:
+        # In a lattice without triangles, the shortcuts are the edges that lie in no square.
+        is_local = _in_squares(network.starts, network.neighbours)
+        if 0.5 < is_local.mean() < 1:
+            remoteness = _remoteness(local := network.where(is_local), rng)
     is_remote = remoteness > (_LATTICE_WORLD if is_regular else _LARGE_WORLD)
     if not is_remote and local is network:
         return None
@@ -47,6 +60,9 @@ def regions(observed: Observed, rng: np.random.Generator) -> Array | None:
     # A sparse lattice falls apart without its shortcuts, so many tiles must stand for distance.
     least = 1 if is_remote else _MANY_TILES
     if not least <= tiles.max() < _MAX_TILES or _shifted_cut(local, tiles) > _BOTTLENECK:
+        return None
+    is_large = _SOME_TILES <= tiles.max() + 1 <= network.size / _LARGE_TILE
+    if closure and is_large and remoteness < _FLAT_WORLD and _stability(network, rng) > _STABLE:
         return None
     finer = louvain(network, _FINE_TILES, rng)
     tiles = finer if finer.max() < _MAX_TILES else tiles
@@ -60,22 +76,64 @@ def regions(observed: Observed, rng: np.random.Generator) -> Array | None:
     return _metastable(network, tiles, links, _LINE_GAP, rng)
 
 
-def regions_behind(network: Network, fit: Grouping, rng: np.random.Generator) -> Array | None:
+def regions_behind(
+    network: Network, fit: Grouping, refit: Callable[[], Grouping], rng: np.random.Generator
+) -> Array | None:
     """The same, if the groups of `fit` are only patches of a cloud in many dimensions.
 
     Distances there are too short to tell it from real clusters beforehand. But its patches keep
-    their triangles, and many of their edges leave them.
+    their triangles, many of their edges leave them, and another search draws other patches.
     """
-    if share(fit.rate) < _CLOUD_CLOSURE or fit.groups == 1:
+    if share(fit.rate) < _FAR_CLOSURE or fit.groups == 1:
         return None
     tiles = np.unique(fit.labels, return_inverse=True)[1]
     links = network.links_between(tiles, tiles.max() + 1)
+    if np.trace(links) >= (1 - _LEAK) * links.sum():
+        return None
     is_cloud = (
-        np.trace(links) < (1 - _LEAK) * links.sum()
+        share(fit.rate) >= _CLOUD_CLOSURE
         and _remoteness(network, rng) > _LATTICE_WORLD
         and _shifted_cut(network, louvain(network, 1.0, rng)) < _CLOUD_BOTTLENECK
     )
+    # Where each point names its nearest, none has under half the mean degree, as many people have.
+    if not is_cloud and 2 * network.degrees.min() >= network.mean_degree:
+        # Two fits that are as right as they claim agree about as well as this.
+        claimed = float(fit.beliefs.max(axis=1).mean()) ** 4
+        is_cloud = (
+            _stability(network, rng) < _UNSTABLE
+            and _agreement(tiles, refit().labels) < _BELIED * claimed
+        )
     return _metastable(network, tiles, links, _CLOUD_GAP, rng) if is_cloud else None
+
+
+def _stability(network: Network, rng: np.random.Generator) -> float:
+    """How well the tilings from several random starts agree."""
+    tilings = [louvain(network, 1.0, rng) for _ in range(_TILINGS)]
+    return float(np.mean([_agreement(*pair) for pair in combinations(tilings, 2)]))
+
+
+def _agreement(first: Array, second: Array) -> float:
+    """The adjusted Rand index: 1 for equal divisions, and 0 for unrelated ones."""
+    counts = sparse.csr_array((np.ones(len(first)), (first, second)))
+    both, rows, columns = (
+        each @ (each - 1) / (len(first) * (len(first) - 1))
+        for each in (counts.data, counts.sum(axis=1), counts.sum(axis=0))
+    )
+    return float((both - rows * columns) / ((rows + columns) / 2 - rows * columns + 1e-12))
+
+
+@kernel
+def _in_squares(starts: Array, neighbours: Array) -> Array:
+    """For each slot, whether its edge lies on a cycle of four: a node is two steps away twice."""
+    found, walks = np.zeros(len(neighbours), np.bool_), np.zeros(len(starts), np.int64)
+    for i in range(len(starts) - 1):
+        for change in (1, 0, -1):
+            for slot in range(starts[i], starts[i + 1]):
+                j = neighbours[slot]
+                for u in neighbours[starts[j] : starts[j + 1]]:
+                    walks[u] += change
+                    found[slot] |= change == 0 and u != i and walks[u] > 1
+    return found
 
 
 def _remoteness(network: Network, rng: np.random.Generator) -> float:

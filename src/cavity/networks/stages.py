@@ -62,7 +62,13 @@ class Stages:
             found = search.into(groups)
         elif parts is None:
             found = search.into_any_number()
-            parts = regions_behind(plain.layers.network, found.grouping, self.rng)
+
+            def refit() -> Grouping:
+                closure = Closure.of(plain.layers.network, self.rng)
+                again = replace(search, observed=replace(plain, closure=closure))
+                return again.into_any_number().grouping
+
+            parts = regions_behind(plain.layers.network, found.grouping, refit, self.rng)
         if groups is None and parts is not None:
             nothing, count = Extremes(np.zeros(0), np.zeros((len(parts), 0)), 1.0), parts.max() + 1
             fit = search.best([Guess(parts)], int(count))

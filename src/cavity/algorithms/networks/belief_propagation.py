@@ -11,7 +11,7 @@ from scipy.special import gammaln, rel_entr, softmax
 
 from cavity.algorithms.loop import Progress, Schedule, iterate
 from cavity.algorithms.networks.attributes import Attributes, Evidence
-from cavity.algorithms.networks.closure import ORDERS, Closure, share
+from cavity.algorithms.networks.closure import MIN_SHARE, ORDERS, Closure, share
 from cavity.algorithms.networks.layers import Layers
 from cavity.algorithms.networks.messages import AFFINITY_RANGE, Messages, Sweep, normalise
 from cavity.algorithms.networks.node_priors import NodePrior
@@ -104,7 +104,7 @@ class Propagation:
     def averaged(self) -> Grouping:
         """With each edge counted by the share of orders in which it closes no triangle."""
         state, closure = self.state, self.observed.closure
-        if closure is None:
+        if closure is None or (share(state.rate) < MIN_SHARE and state.status is Status.CONVERGED):
             return state
         beliefs, logs = state.beliefs, np.zeros(state.beliefs.shape)
         for order in range(1, ORDERS + 1):

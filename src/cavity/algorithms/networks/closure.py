@@ -20,9 +20,11 @@ from cavity.numerics.types import Array
 
 ORDERS = 6
 """The order is unknown. Groups are chosen in one, and their probabilities averaged over these."""
+MIN_SHARE = 0.01
+"""Closure that makes fewer of the edges is ignored."""
 
 _SAMPLED_SLOTS = 20_000
-_MIN_SHARE, _MIN_GAIN = 0.01, 4.0
+_MIN_GAIN = 4.0
 _RATES = (1e-4, 300.0)
 _MAX_STEPS, _TOLERANCE = 30, 0.02
 _TIMES = (np.arange(64) + 0.5) / 64
@@ -45,13 +47,13 @@ class Closure:
         if slots > _SAMPLED_SLOTS:
             nodes = rng.choice(network.size, network.size * _SAMPLED_SLOTS // slots + 1, False)
             walked, closed = _add_ratios(*lists, nodes, salt, ratios[:0])
-            if closed < 3 * _MIN_SHARE * walked:
+            if closed < 3 * MIN_SHARE * walked:
                 return None
         parallel_map(
             lambda span: _add_ratios(*lists, np.arange(*span), salt, ratios), network.node_ranges
         )
         found = cls(network, ratios)
-        return found if found.alone[1] > _MIN_GAIN and share(found.alone[0]) > _MIN_SHARE else None
+        return found if found.alone[1] > _MIN_GAIN and share(found.alone[0]) > MIN_SHARE else None
 
     @cached_property
     def alone(self) -> tuple[float, float]:
