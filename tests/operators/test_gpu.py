@@ -372,7 +372,9 @@ SIDE_INFORMATION = "covariates", "batches", "neighbours", "assays"
 
 
 @pytest.mark.parametrize("kind", SHAPES_AND_NOISE + MISSING + SIDE_INFORMATION)
-def test_denoise_gives_the_result_of_the_cpu(kind, downloads, any_device):
+def test_denoise_gives_the_result_of_the_cpu(kind, downloads, any_device, monkeypatch):
+    # Without Triton a device makes no rounded copy, so the CPU must not either.
+    monkeypatch.setattr("cavity.denoising.whitening.whitened._COMPACT_FROM", np.inf)
     x, options = _job(kind)
     expected = cavity.denoise(x, **options)
     assert expected.rank > 0 and not downloads
