@@ -28,7 +28,8 @@ def _check_products(operator, y, tolerance, widths=(1, 6)):
             )
             image, back = operator.round_trip(block, weights, side)
             _close(image, a @ block, tolerance)
-            _close(back, a.T @ (weights[:, None] * (a @ block)), tolerance)
+            for found in (back, operator.gram(side, weights)(block)):
+                _close(found, a.T @ (weights[:, None] * (a @ block)), tolerance)
 
 
 def _check_view(matrix, y, tolerance):

@@ -1,3 +1,4 @@
+from functools import partial
 from unittest.mock import Mock
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy.sparse.linalg import aslinearoperator
 from cavity.operators.convert import as_matrix, as_operator
 from cavity.operators.genotypes import PackedGenotypes, pack
 from cavity.operators.out_of_core.stacking import stack_columns
-from cavity.operators.protocol import LowRank, ScoreTable
+from cavity.operators.protocol import LowRank, Operator, ScoreTable
 from cavity.operators.sparse.observed import ObservedEntries
 from cavity.operators.views import LessDiagonal, PlusLowRank, Scaled, Transposed
 
@@ -75,8 +76,9 @@ def test_wrappers(check_products):
     check_products(Transposed(operator), x.T, 1e-12)
     check_products(PlusLowRank(operator, term), x + term.left @ term.right.T, 1e-12)
     check_products(LessDiagonal(as_operator(x[:6]), columns), x[:6] - np.diag(columns), 1e-12)
-    operator = Mock(wraps=operator)
+    operator = Mock(wraps=operator, shape=x.shape)
+    operator.gram = partial(Operator.gram, operator)
     wrapped = Scaled(PlusLowRank(operator, term), rows, columns)
     for _ in range(5):
-        wrapped.round_trip(np.ones((6, 3)), np.ones(9), 1)
+        wrapped.gram_product(np.ones((6, 3)), 1)
     assert (operator.round_trip.call_count, operator.product.call_count) == (5, 1)

@@ -412,7 +412,7 @@ def test_genotypes_with_gaps_stay_on_the_kernels(missing, monkeypatch):
     np.testing.assert_allclose(found.scores, expected.scores, atol=0.02 * expected.scores.std())
 
 
-@pytest.mark.parametrize("kind", ["plain", "gaps", "batches", "neighbours", "assays"])
+@pytest.mark.parametrize("kind", ["plain", "linked", "gaps", "batches", "neighbours", "assays"])
 def test_the_factors_stay_on_the_device_while_it_iterates(kind, downloads, any_device, monkeypatch):
     monkeypatch.setattr("cavity.denoising.inference.iteration._TOLERANCE", 0)
     monkeypatch.setattr("cavity.denoising.inference.iteration._MAX_STEPS", 2)

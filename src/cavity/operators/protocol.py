@@ -5,7 +5,7 @@ unless the block came from `Operator.hold`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 Index: TypeAlias = slice | Array
 """A slice of an axis, or integer positions on it."""
+
+Product: TypeAlias = Callable[[Array], Array]
+"""A square matrix, as what it does to a block."""
 
 EVERY = slice(None)
 
@@ -46,9 +49,13 @@ class Operator(ABC):
         image = self.product(block, side)
         return image, self.product(weights[:, None] * image, 1 - side)
 
+    def gram(self, side: int, weights: Array) -> Product:
+        """The product back of `round_trip`, for use on many blocks under the same weights."""
+        return lambda block: self.round_trip(block, weights, side)[1]
+
     def gram_product(self, block: Array, side: int) -> Array:
         """AᵀA @ block for side 1 and AAᵀ @ block for side 0, for a block that is not held."""
-        return self.round_trip(block, np.ones(self.shape[1 - side]), side)[1]
+        return self.gram(side, np.ones(self.shape[1 - side]))(block)
 
     def product(self, block: Array, side: int) -> Array:
         """The product with a block that lives on axis `side`: `matmat` for 1, `rmatmat` for 0."""

@@ -1,11 +1,30 @@
 """A matrix in main memory."""
 
-from cavity.operators.protocol import DataMatrix
+from copy import copy as shallow_copy
+from typing import Self
+
+from cavity.numerics.types import Array
+from cavity.operators.dense.gram import cheapest
+from cavity.operators.dense.products import Products
+from cavity.operators.protocol import DataMatrix, Product
 from cavity.operators.source_matrix import SourceMatrix
 
 
 class TiledMatrix(SourceMatrix):
     """The matrix of a `Source` in main memory, visited one cache-sized tile at a time."""
+
+    _may_round = False
+
+    def compact(self, least: float = 3e7, copy: bool = True) -> Self:
+        other = shallow_copy(super().compact(least, copy))
+        other._may_round = self.shape[0] * self.shape[1] >= max(least, 1)
+        return other
+
+    def gram(self, side: int, weights: Array) -> Product:
+        by_passes, products = super().gram(side, weights), self.products
+        if not (self._may_round and isinstance(products, Products)):
+            return by_passes
+        return cheapest(by_passes, products.arithmetic.itemsize, self.view, side, weights)
 
     def on_device(self, device: str) -> DataMatrix:
         from cavity.operators.gpu.placement import upload

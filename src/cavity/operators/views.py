@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from cavity.numerics.arrays import beside, on_host, times
+from cavity.numerics.arrays import beside, is_on_host, times
 from cavity.numerics.types import Array
-from cavity.operators.protocol import LowRank, Operator
+from cavity.operators.protocol import LowRank, Operator, Product
 
 if TYPE_CHECKING:
     # It loads Numba, which a model and its theory do without.
@@ -49,10 +49,10 @@ class Scaled(_Wrapper):
         image: Array = far * self.operator.product(near * block, side)
         return image
 
-    def round_trip(self, block: Array, weights: Array, side: int) -> tuple[Array, Array]:
-        near, far = self._near_and_far(block, side)
-        image, back = self.operator.round_trip(near * block, weights * far[:, 0] ** 2, side)
-        return far * image, near * back
+    def gram(self, side: int, weights: Array) -> Product:
+        near, far = self._near_and_far(weights, side)
+        inner = self.operator.gram(side, weights * far[:, 0] ** 2)
+        return lambda block: near * inner(near * block)
 
 
 class Transposed(_Wrapper):
@@ -63,8 +63,8 @@ class Transposed(_Wrapper):
     def product(self, block: Array, side: int) -> Array:
         return self.operator.product(block, 1 - side)
 
-    def round_trip(self, block: Array, weights: Array, side: int) -> tuple[Array, Array]:
-        return self.operator.round_trip(block, weights, 1 - side)
+    def gram(self, side: int, weights: Array) -> Product:
+        return self.operator.gram(1 - side, weights)
 
 
 class LessDiagonal(_Wrapper):
@@ -77,25 +77,34 @@ class LessDiagonal(_Wrapper):
 
 
 class Filtered(_Wrapper):
-    """operator @ filterᵀ. The filter is applied on the host, to thin blocks only."""
+    """operator @ filterᵀ. The filter is applied to thin blocks only, where they are."""
 
     def __init__(self, operator: Operator, filter: "Filter") -> None:
         super().__init__(operator)
         self.filter = filter
 
     def _through(self, block: Array, transposed: bool) -> Array:
-        return beside(block, self.filter.times(on_host(block), transposed))
+        if is_on_host(block):
+            return self.filter.times(block, transposed)
+        links = self.filter
+        self.factors = self.factors or [
+            beside(block, own) for own in (links.children, links.parents, links.coefficients)
+        ]
+        ends, starts = self.factors[1::-1] if transposed else self.factors[:2]
+        terms = self.factors[2][:, None] * block[starts]
+        image: Array = block.index_add(0, ends, terms, alpha=-1)  # type: ignore[attr-defined]
+        return image
 
     def product(self, block: Array, side: int) -> Array:
         if side:
             return self.operator.product(self._through(block, True), 1)
         return self._through(self.operator.product(block, 0), False)
 
-    def round_trip(self, block: Array, weights: Array, side: int) -> tuple[Array, Array]:
+    def gram(self, side: int, weights: Array) -> Product:
         if not side:
-            return super().round_trip(block, weights, side)
-        image, back = self.operator.round_trip(self._through(block, True), weights, 1)
-        return image, self._through(back, False)
+            return super().gram(side, weights)
+        inner = self.operator.gram(side, weights)
+        return lambda block: self._through(inner(self._through(block, True)), False)
 
 
 class PlusLowRank(_Wrapper):
@@ -110,14 +119,20 @@ class PlusLowRank(_Wrapper):
         image: Array = self.operator.product(block, side) + times(far, near.T @ block)
         return image
 
-    def round_trip(self, block: Array, weights: Array, side: int) -> tuple[Array, Array]:
-        near, far = self._near_and_far(block, side)
+    def gram(self, side: int, weights: Array) -> Product:
+        near, far = self._near_and_far(weights, side)
         weighted = weights[:, None] * far
-        # The term's own way back does not depend on the block, so repeated trips stay one pass.
+        # The term's own way back does not depend on the block, so each product stays one pass.
         known = self._crossed
-        if known is None or known[0] != side or (beside(block, known[1]) != weights).any():
+        if known is None or known[0] != side or (beside(weights, known[1]) != weights).any():
             known = self._crossed = side, weights + 0, self.operator.product(weighted, 1 - side)
-        image, back = self.operator.round_trip(block, weights, side)
-        mixed = near.T @ block
-        image = image + times(far, mixed)
-        return image, back + times(beside(block, known[2]), mixed) + times(near, weighted.T @ image)
+        crossed, own = beside(weights, known[2]), weighted.T @ far
+        inner = self.operator.gram(side, weights)
+
+        def product(block: Array) -> Array:
+            mixed = near.T @ block
+            along = crossed.T @ block + own @ mixed
+            back: Array = inner(block) + times(crossed, mixed) + times(near, along)
+            return back
+
+        return product

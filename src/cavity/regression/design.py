@@ -87,8 +87,8 @@ class Design:
         blocks = spans(n, max(_BLOCK_ENTRIES // p, 2 * p))
         if not isinstance(self.standard, DataMatrix):
             units, weights = np.eye(p), weighting.weights if weighting else np.ones((1, n))
-            trip, parts = self.operator.round_trip, spans(p, 16)
-            grams = [np.hstack([trip(units[:, at], w, 1)[1] for at in parts]) for w in weights]
+            products = (self.operator.gram(1, w) for w in weights)
+            grams = [np.hstack([gram(units[:, at]) for at in spans(p, 16)]) for gram in products]
             return np.asarray(np.array(grams) * (1 + JITTER * units))
 
         def share(part: list[slice]) -> Array:

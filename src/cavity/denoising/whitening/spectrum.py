@@ -72,8 +72,7 @@ def short_axis(operator: Operator) -> int:
 def gram(operator: Operator) -> krylov.Product:
     """The product with the smaller of AᵀA and AAᵀ."""
     axis = short_axis(operator)
-    weights = operator.hold(np.ones(operator.shape[1 - axis]))
-    return lambda block: operator.round_trip(block, weights, axis)[1]
+    return operator.gram(axis, operator.hold(np.ones(operator.shape[1 - axis])))
 
 
 def start_block(

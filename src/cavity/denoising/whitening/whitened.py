@@ -16,8 +16,8 @@ from cavity.operators.views import Filtered, LessDiagonal, PlusLowRank, Scaled
 
 # Below this share of noise in a column, the rounding in fast products is no longer far below it.
 _MIN_PLAIN_NOISE = 0.05
-# From this many entries on, products are bound by memory rather than by the calls around them.
-_COMPACT_FROM = 4e6
+# From this many entries on, rounding the matrix saves more in products than it costs.
+_COMPACT_FROM = 5e5
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,61 @@
+"""Forming the Gram matrix of a dense view, where one long pass costs less than many short ones."""
+
+from itertools import count
+
+import numpy as np
+
+from cavity.numerics.spans import spans
+from cavity.numerics.threads import parallel_fold
+from cavity.numerics.types import Array
+from cavity.operators.dense.adjusted import Adjusted
+from cavity.operators.dense.walking import Task
+from cavity.operators.kernels.gram import TERMS, Gram
+from cavity.operators.protocol import Product
+
+# A spectral search either ends after the first few products, or takes the second number and more.
+_SHORT_SEARCH, _LONG_SEARCH = 3, 11
+# Each task ends by adding up a whole Gram matrix: this many lines outweigh that.
+_TASK_LINES, _MAX_TASKS = 8192, 32
+
+
+def formed(view: Adjusted, side: int, weights: Array) -> Array:
+    """The matrix of `Operator.gram`. The weights must not be negative."""
+    size, length = view.shape[side], view.shape[1 - side]
+    # The squares must stay within the range of float32.
+    unit = float(weights.max()) or 1.0
+    factors = (np.sqrt(weights / unit) / (view.typical or 1)).astype(np.float32)
+
+    def run(task: Task) -> Array:
+        gram = Gram(size)
+        for span in spans(task.span, TERMS):
+            tile = view.read(*task.ranges(span))
+            gram.add(tile if side else tile.T, factors[span])
+        if task.axis == view.major:
+            view.release(task.span)
+        return gram.lower
+
+    lines = max(min(_TASK_LINES, length // 4), length // _MAX_TASKS)
+    work = [Task(view, 1 - side, span) for span in spans(length, (lines // TERMS + 1) * TERMS)]
+    total = np.zeros((size, size))
+    parallel_fold(run, work, total.__iadd__)
+    total *= unit * (view.typical or 1) ** 2
+    return np.where(np.tri(size, dtype=bool), total, total.T)
+
+
+def cheapest(
+    by_passes: Product, itemsize: int, view: Adjusted, side: int, weights: Array
+) -> Product:
+    """`Operator.gram`, by passes in numbers of `itemsize` bytes for as long as those cost less."""
+    size, calls, matrix = view.shape[side], count(), None
+    # Nanoseconds for an entry, as measured with AVX-512: to form it, over a pass with 8 vectors.
+    price = (0.5 + size / 450) / (0.075 * itemsize + 50 / size)
+    if price > _LONG_SEARCH or view.shape[1 - side] < 2 * size or weights.min() < 0:
+        return by_passes
+
+    def product(block: Array) -> Array:
+        nonlocal matrix
+        if matrix is None and (price <= _SHORT_SEARCH or next(calls) == _SHORT_SEARCH):
+            matrix = formed(view, side, weights)
+        return by_passes(block) if matrix is None else np.dot(matrix, block)
+
+    return product
