@@ -1,8 +1,12 @@
-"""`regress` beside cross-validated LASSO solvers, and beside ridge on tall designs."""
+"""`regress` beside cross-validated LASSO solvers, and beside ridge on tall designs.
+
+`python -m benchmarks.regression` runs a larger design, on which the peers take minutes.
+"""
 
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -27,8 +31,11 @@ def planted(
 
 
 def _peers() -> dict[str, tuple[object, float]]:
-    import celer
     from sklearn.linear_model import LassoCV
+
+    if not find_spec("celer"):
+        return {"LassoCV": (LassoCV(), 10)}
+    import celer
 
     class CelerCV(LassoCV):
         """celer's own class cannot be built on this scikit-learn. This runs its path."""
@@ -73,9 +80,8 @@ def beside_ridge(n: int, p: int, correlation: float) -> Comparison:
 
 
 def measure() -> Iterator[Comparison]:
-    for n, p in ((1000, 2000), (3162, 6324)):
-        for correlation in (0.0, 0.8):
-            yield from beside_the_lasso(n, p, correlation)
+    for correlation in (0.0, 0.8):
+        yield from beside_the_lasso(1000, 2000, correlation)
     for n, p, correlation in TALL:
         yield beside_ridge(n, p, correlation)
 
@@ -87,3 +93,7 @@ TALL = (
     (20_000, 500, 0.8),
     (20_000, 2000, 0.0),
 )
+
+if __name__ == "__main__":
+    for correlation in (0.0, 0.8):
+        print(*beside_the_lasso(3162, 6324, correlation), sep="\n")

@@ -228,3 +228,15 @@ def test_a_format_with_features_in_rows_implies_transpose(start, facts, is_impli
         3,
         2,
     )
+
+
+def test_the_columns_of_feature_counts_may_have_any_order(tmp_path, entries):
+    counts = np.random.default_rng(0).poisson(20, (12, 2))
+    lines = [
+        f"{a}\t{900 + i}\t+\tg{i}\t{b}\t1\t{i}\t{900 + 2 * i}" for i, (a, b) in enumerate(counts)
+    ]
+    header = "a.bam\tLength\tStrand\tGeneid\tb.bam\tChr\tStart\tEnd"
+    (path := tmp_path / "counts.txt").write_text("\n".join([header, *lines]) + "\n")
+    dataset = read(path)
+    assert dataset.feature_names[:2].tolist() == ["g0", "g1"]
+    np.testing.assert_array_equal(entries(dataset), counts.T)

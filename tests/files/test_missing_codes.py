@@ -304,3 +304,11 @@ def test_the_background_of_an_image_is_never_taken_as_missing():
         warm[::2] = np.roll(warm[::2], 3, axis=1)
         with pytest.raises(ValueError, match=r"--missing 0 .*--missing none"):
             as_dataset(warm)
+
+
+def test_a_code_outside_the_sample_of_a_wide_matrix_is_refused():
+    x = np.random.default_rng(0).normal(size=(30, 1200))
+    x[::3, 1] = -999
+    with pytest.raises(ValueError, match="--missing -999 "):
+        cavity.regress(x, x[:, 0])
+    assert cavity.regress(as_dataset(x, missing="none"), x[:, 0]).inclusion[0] > 0.9

@@ -185,6 +185,16 @@ def resolve_codes(
     return dataset
 
 
+def refuse_unseen_code(dataset: Dataset, least: float) -> None:
+    """A sample of a large matrix can miss a rare code, but not the `least` entry of a full pass."""
+    if least in SENTINELS and "none" not in dataset.missing:
+        sample = _sample(dataset.matrix).ravel()
+        if least not in sample and _stands_apart(np.append(sample, least), int(least)):
+            raise _refusal(
+                f"Some entries are {least:g}, far from the others, like a code", int(least)
+            )
+
+
 def _holders(dataset: Dataset, sample: Array, code: int, is_end: bool) -> str | None:
     """Which entries hold a code that stands apart: in the whole, or in most columns with it."""
     is_sparse = dataset.matrix.is_sparse and not isinstance(dataset.matrix, ObservedEntries)

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from cavity.files.dataset import Dataset
 from cavity.files.messages import listed, quoted
+from cavity.files.missing_codes import refuse_unseen_code
 from cavity.files.objects import as_dataset
 from cavity.numerics import checks
 from cavity.numerics.factors import row_squares
@@ -46,7 +47,11 @@ def as_features(x: Any) -> Dataset | Operator:
         return operator
     side = int(p <= n)
     stored = operator.product(np.eye(min(n, p)), side)
-    return Dataset(as_matrix(checks.finite_array("x", stored if side else stored.T)))
+    return _written_out(stored if side else stored.T)
+
+
+def _written_out(products: Array) -> Dataset:
+    return Dataset(as_matrix(checks.finite_array("x", products)))
 
 
 def standardized(source: Dataset | Operator, means: Array, factors: Array) -> Operator:
@@ -180,6 +185,7 @@ def _moments(source: Dataset | Operator) -> tuple[Array, Array, Array, int]:
     n, p = source.shape
     if isinstance(source, Dataset):
         summary = source.matrix.summary()
+        refuse_unseen_code(source, summary.minimum)
         largest = max(summary.maximum, -summary.minimum)
         if not np.isfinite(summary.variances).all() or 0 < largest < 1e-150:
             raise ValueError(f"x reaches {largest:g}, which cannot be squared. Rescale it.")
@@ -190,7 +196,7 @@ def _moments(source: Dataset | Operator) -> tuple[Array, Array, Array, int]:
     moments = np.empty((3, p))
     for part in spans(p, min(_PROBED_ENTRIES // max(n, p) + 1, _PROBED)):
         block = source.matmat(np.eye(p, part.stop - part.start, -part.start))
-        moments[:, part] = _moments(Dataset(as_matrix(checks.finite_array("x", block))))[:3]
+        moments[:, part] = _moments(_written_out(block))[:3]
     return moments[0], moments[1], moments[2], 0
 
 

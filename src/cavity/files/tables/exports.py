@@ -38,8 +38,7 @@ _TRAW = Export(r"chr snp \(c\)m pos counted alt ", 1, "genotypes")
 _EXPORTS = (
     _RAW,
     _TRAW,
-    # featureCounts, GCT without its first lines, BED of phenotypes, and MaxQuant.
-    Export("geneid chr start end strand length ", 0),
+    # GCT without its first lines, BED of phenotypes, and MaxQuant.
     Export("name description ", 0, is_certain=False),
     Export(r"#?(chr|chrom) start end (pid|\w*(gene|phenotype)(_?id)?) (gid )?", 3),
     Export(
@@ -50,6 +49,7 @@ _EXPORTS = (
     Export("protein.ids majority.protein.ids ", 0, values="lfq intensity "),
     Export("protein.ids majority.protein.ids ", 0, values="intensity "),
 )
+_FEATURE_COUNTS = ("geneid", "chr", "start", "end", "strand", "length")
 _GCT, _TITLE_LINES = ("#1.2", "#1.3"), 4
 
 
@@ -58,6 +58,8 @@ def find_export(layout: TableLayout) -> tuple[Export, set[int]] | None:
     if layout.described:
         return Export("", 0), set(range(layout.described))
     headings = [cell.lower() for cell in layout.header or ()]
+    if set(headings) > set(_FEATURE_COUNTS):
+        return Export("", headings.index("geneid")), set(map(headings.index, _FEATURE_COUNTS))
     start = "".join(f"{cell}\t" for cell in headings[:8])
     for export in _EXPORTS:
         if found := re.match(export.opening.replace(" ", "\t"), start):
