@@ -178,8 +178,8 @@ def test_denoise_survives_the_loss_of_a_worker(direct, client, planted, monkeypa
     call = workers.OnWorkers.call
 
     def kill_and_call(parts, method, arguments):
-        trips.extend([method] * (method == "round_trip"))
-        if method == "round_trip" and len(trips) == 3:
+        trips.extend([method] * (method == "__call__"))
+        if method == "__call__" and len(trips) == 3:
             os.kill(doomed, signal.SIGKILL)
         return call(parts, method, arguments)
 

@@ -19,6 +19,7 @@ from cavity.operators.protocol import (
     Index,
     LowRank,
     Operator,
+    Product,
     ScoreTable,
     Summary,
 )
@@ -80,6 +81,19 @@ class PartitionedOperator(Sided):
         results = self.parts.call("round_trip", ((block, weights[at], side) for at in self.places))
         self._assemble(results, (image, 1 - side), (back, side))
         return image, back
+
+    def gram(self, side: int, weights: Array) -> Product:
+        if side == self.axis or self.parts.is_local:
+            return super().gram(side, weights)
+        # The weights then cross the network once, and the long image never does.
+        grams = self.parts.view("gram", ((side, weights[at]) for at in self.places))
+
+        def product(block: Array) -> Array:
+            block = writable(block, self.shape[side], 2)
+            terms = grams.call("__call__", [(block,)] * len(self.places))
+            return sum(terms, np.zeros(block.shape))
+
+        return product
 
 
 class Partitioned(PartitionedOperator, DataMatrix):
