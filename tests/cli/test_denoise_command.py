@@ -184,7 +184,7 @@ def test_the_demo_beats_pca_as_it_predicts(capsys):
 def test_the_command_imports_no_slow_library():
     FRAME.to_csv("x.csv")
     slow = {"matplotlib", "pandas", "sklearn", "rich", "h5py"}
-    slow |= {"scipy.stats", "scipy.special", "scipy.optimize", "scipy.sparse"}
+    slow |= {"scipy.stats", "scipy.special", "scipy.optimize", "scipy.sparse", "scipy.linalg"}
     script = (
         "import sys; from cavity.cli.main import main; "
         f"print(main(['denoise', 'x.csv', '-o', 'out']), {slow} & set(sys.modules))"

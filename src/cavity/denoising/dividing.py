@@ -12,7 +12,7 @@ import numpy as np
 from cavity.denoising.dips import Tiling
 from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
-from cavity.priors.learning import kernels, learner
+from cavity.priors.learning import learner, maximisation
 from cavity.priors.learning.noisy import NoisyMixture
 
 # Mixtures that are learnt on fewer axes can find other optima. One that explains a row this much
@@ -130,7 +130,7 @@ def _mixture(tiles: list[Array], rows: Array, precisions: Array, sweeps: int) ->
     sample = learner.gather(rows[places], precisions[places], counts / counts.mean())
     shares, typical = np.repeat(np.eye(len(tiles)), sizes, axis=1), np.ones(len(tiles))
     for _ in range(sweeps):
-        mixture = NoisyMixture(*kernels.estimate(*sample, shares, typical))
+        mixture = NoisyMixture(*maximisation.estimate(*sample, shares, typical))
         shares = mixture.assign(sample.values, sample.precisions)[0]
         typical = mixture.spreads.mean(axis=1)
     # The wide Gaussian that is added last stands for no group.

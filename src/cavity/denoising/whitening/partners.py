@@ -6,16 +6,14 @@ strongly. So a pair is judged against the spread of its own lines' correlations 
 """
 
 from dataclasses import dataclass
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cavity.numerics.compiled import inlined, lean_kernel
-from cavity.numerics.simd import VECTOR_BYTES, Buffer, Emitter, vector_code
+from cavity.numerics.small_products import dots
 from cavity.numerics.types import Array
 from cavity.operators.kernels.products import aligned
-from cavity.operators.kernels.registers import DEPTH
 
 PIVOTS = 96
 """The random lines that a null is measured on. They give its width to about an eighth."""
@@ -38,7 +36,7 @@ class UnitLines:
     def of(units: Array, pivots: Array, length: int) -> "UnitLines":
         """The lines have `length` entries, and then padding."""
         sizes = np.empty((len(units), len(pivots)), np.float32)
-        _correlate(units, pivots, sizes)
+        dots(units, pivots, units.shape[1], sizes, 0)
         np.abs(sizes, out=sizes).partition(middle := (len(pivots) - 1) // 2, axis=1)
         widths = _MEDIAN_TO_DEVIATION * np.arctanh(sizes[:, middle].clip(max=0.999))
         least = max(length - 3, 1) ** -0.5
@@ -100,35 +98,6 @@ def agreement(a: Array, b: Array) -> float:
     return size / max(float(squares), 1e-30) * (1 + 2 * min(size, 1.0))
 
 
-def _dots(emit: Emitter, a: list[Any], b: list[Any], out: Buffer) -> None:
-    """The products of `DEPTH` lines of a with four of b. Each is lines, a first and a last."""
-    builder, element, lanes, length = emit.builder, out.element, VECTOR_BYTES // 4, a[0].row_length
-    own, others = (
-        [emit.least(emit.add(first, i), last) for i in range(count)]
-        for (_, first, last), count in ((a, DEPTH), (b, 4))
-    )
-    sums = emit.sums(element, lanes, 4 * DEPTH)
-    with emit.loop(0, length, lanes) as at:
-        left = [emit.load(a[0].at(at, line), element, lanes) for line in own]
-        right = [emit.load(b[0].at(at, line), element, lanes) for line in others]
-        for total, pair in zip(sums, product(left, right), strict=True):
-            emit.accumulate(total, *pair)
-    totals = emit.totals([builder.load(total) for total in sums])
-    for index, (i, j) in enumerate(product(own, others)):
-        emit.store(emit.shuffle(totals, totals, [index]), out.at(j, i))
-
-
-_block_of_dots = vector_code(_dots, apart=True)
-
-
-@lean_kernel
-def _correlate(a: Array, b: Array, out: Array) -> None:
-    """out = a @ b.T. BLAS would spend as long on copying so few lines as on multiplying them."""
-    for i in range(0, len(a), DEPTH):
-        for j in range(0, len(b), 4):
-            _block_of_dots(((a, i, len(a) - 1), (b, j, len(b) - 1), out))
-
-
 @inlined
 def _least_size(z: float) -> float:
     """A lower bound on tanh(z)."""
@@ -180,7 +149,7 @@ def _search(lines: Any, scores: Array, is_fruitful: Array, sparing: bool, out: A
             if sparing and row % _FULL_SEARCH and not is_likely:
                 continue
             first, is_fruitful[back] = start - back * _SQUARE, False
-            _correlate(own, units[first : first + _SQUARE], square)
+            dots(own, units[first : first + _SQUARE], units.shape[1], square, np.int64(0))
             for j in range(start, start + len(own)):
                 earlier = square[j - start, : min(j - first, _SQUARE)]
                 is_fruitful[back] |= _choose(earlier, j, first, lines, scores, out)

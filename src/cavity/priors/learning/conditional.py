@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cavity.numerics.types import Array
-from cavity.priors.learning import kernels, learner
+from cavity.priors.learning import learner, maximisation
 from cavity.priors.learning.noisy import NoisyMixture, NoisyRows, Tilt, joint_posterior
 from cavity.priors.posterior import normalise
 
@@ -69,7 +69,7 @@ def _polished(rows: NoisyRows, guide: Array, shares: Array, sweeps: int) -> Tria
         if sweep or len(shares) == 1:
             slopes = _slopes(rows, guide, shares, typical)
         rest = rows._replace(values=rows.values - (guide @ slopes).T)
-        mixture = NoisyMixture(*kernels.estimate(*rest, shares, typical))
+        mixture = NoisyMixture(*maximisation.estimate(*rest, shares, typical))
         typical = mixture.spreads.mean(axis=1)
         if not sweep:
             logits[0] = np.log(mixture.weights)
@@ -77,7 +77,7 @@ def _polished(rows: NoisyRows, guide: Array, shares: Array, sweeps: int) -> Tria
         likelihoods = np.log(marginal / mixture.weights[:, None] + 1e-200)
         logits = _logits(likelihoods, guide, rows.counts, logits)
         shares, totals = normalise(likelihoods + _log_chances(logits, guide))
-    size = kernels.parameters(mixture.spreads) + guide.shape[1] * len(shares)
+    size = maximisation.parameters(mixture.spreads) + guide.shape[1] * len(shares)
     score = rows.counts @ (densities + totals) - 1.5 * size
     return Trial(Conditional(mixture, slopes, logits), shares, float(score))
 
@@ -127,7 +127,7 @@ def _sharpened(rows: NoisyRows, guide: Array) -> NoisyRows:
     predicted = (guide - guide.mean(axis=0)) @ _slopes(rows, guide, one, np.ones(1))
     rest = values - predicted
     gaussian = NoisyMixture(
-        *kernels.estimate(*rows._replace(values=rest.T.copy()), one, np.ones(1))
+        *maximisation.estimate(*rows._replace(values=rest.T.copy()), one, np.ones(1))
     )
     gaussian = learner.widened(gaussian, 1.0)
     found = joint_posterior((gaussian,), rest, rows.precisions)

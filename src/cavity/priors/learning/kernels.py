@@ -1,25 +1,52 @@
-"""Expectation, maximisation and the posterior, for a Gaussian mixture seen through noise.
+"""Expectation and the posterior, for a Gaussian mixture seen through noise.
 
 A row is y = m + noise. In component c, z = frames[c] @ (y - means[c]) has independent coordinates:
 the noise gives each the variance 1 / precision, and m gives coordinate a the variance
 spreads[c, a]. Rows lie along the last axis, so that loops over them vectorise.
 """
 
+from typing import Any
+
 import numpy as np
 
-# `np.dot` in a kernel calls SciPy's BLAS, which `serial_blas` can limit only once it is loaded.
-import scipy.linalg  # noqa: F401
-
-from cavity.numerics.compiled import kernel
+from cavity.numerics.compiled import inlined, lean_kernel
+from cavity.numerics.small_matrices import determinant_size
+from cavity.numerics.small_products import PADDING, dots, multiply
 from cavity.numerics.types import Array
 
-# No direction of a component's measured noise is believed to be quieter than this.
-_MIN_NOISE = 0.02
 NEGLIGIBLE_SHARE = 1e-4
 """The posterior takes this much off every share, so that most rows need few components."""
 
+CHUNK = 256
+"""Rows at a time, whose copies stay in the first cache."""
+STRIDE = CHUNK + 8
+"""An odd number of cache lines keeps the lines of a chunk out of each other's cache sets."""
 
-@kernel
+
+def assign(
+    rows: Array,
+    precisions: Array,
+    logs: Array,
+    weights: Array,
+    means: Array,
+    frames: Array,
+    spreads: Array,
+) -> tuple[Array, Array]:
+    """Each component's share of each row, and the rows' log densities, up to a constant.
+
+    `logs` are added to the log weights of the first components, row by row.
+    """
+    (k, n), size = rows.shape, len(weights)
+    shares, sums = np.empty((size, n)), np.empty((2, n))
+    scratch = np.empty((2 * k + size + 1, STRIDE)), np.empty((size + k, k)), np.empty((2, size))
+    mixture = weights, means, np.ascontiguousarray(frames), spreads
+    _assign(np.ascontiguousarray(rows), precisions, logs, mixture, scratch, shares, sums)
+    densities = np.log(sums[0], out=sums[0])
+    densities -= sums[1]
+    return shares, densities
+
+
+@inlined
 def _exp(x: float) -> float:
     """exp(x) for x ≤ 0, to 9 digits. The library's own would stop the loop from vectorising."""
     t = max(x, -200.0) / 4096
@@ -29,73 +56,80 @@ def _exp(x: float) -> float:
     return power
 
 
-@kernel
-def _is_identity(matrix: Array) -> bool:
-    for a in range(len(matrix)):
-        for b in range(len(matrix)):
-            if matrix[a, b] != (a == b):
-                return False
-    return True
-
-
-@kernel
-def assign(
-    rows: Array,
-    precisions: Array,
-    logs: Array,
-    weights: Array,
-    means: Array,
-    frames: Array,
-    spreads: Array,
-) -> tuple[Array, Array, Array]:
-    """Each component's share of each row. A row's density is ∝ total × exp(-nearest / 2).
-
-    `logs` are added to the log weights of the first components, row by row.
-    """
-    k, n = rows.shape
-    shares, widths = np.zeros((len(weights), n)), np.ones((len(weights), n))
-    turned, squares = np.empty((k, n)), np.zeros(n)
-    nearest, total, scales = np.full(n, np.inf), np.zeros(n), weights.copy()
+@lean_kernel
+def _prepare(mixture: Any, small: Array, facts: Array) -> None:
+    """small[c] = frames[c] @ means[c]. The facts: weight × |det frame|, and if a frame turns."""
+    weights, means, frames, _ = mixture
+    k, copy = means.shape[1], small[len(weights) : len(weights) + means.shape[1]]
     for c in range(len(weights)):
-        distance, width, z, centres = shares[c], widths[c], rows, means[c]
-        if not _is_identity(frames[c]):
-            z, centres = np.dot(frames[c], rows, turned), np.dot(frames[c], means[c])
-            scales[c] *= abs(np.linalg.det(frames[c]))
+        turns = False
         for a in range(k):
-            line, centre, spread = z[a], centres[a], spreads[c, a]
-            for i in range(n):
-                squares[i] += (line[i] - centre) ** 2
-                width[i] *= 1 + precisions[i] * spread
-            # Most directions have the same spread, and can share a division.
-            if a == k - 1 or spreads[c, a + 1] != spread:
-                for i in range(n):
-                    distance[i] += squares[i] * precisions[i] / (1 + precisions[i] * spread)
-                    squares[i] = 0.0
-        if c < len(logs):
-            for i in range(n):
-                distance[i] -= 2 * logs[c, i]
-        for i in range(n):
-            nearest[i] = min(nearest[i], distance[i])
-    for c in range(len(weights)):
-        share, width, scale = shares[c], widths[c], scales[c]
-        for i in range(n):
-            share[i] = scale / np.sqrt(width[i]) * _exp((nearest[i] - share[i]) / 2)
-            total[i] += share[i]
-    for c in range(len(weights)):
-        for i in range(n):
-            shares[c, i] /= total[i]
-    return shares, total, nearest
+            small[c, a] = 0.0
+            for b in range(k):
+                copy[a, b] = frames[c, a, b]
+                small[c, a] += frames[c, a, b] * means[c, b]
+                turns |= frames[c, a, b] != (a == b)
+        facts[0, c], facts[1, c] = weights[c] * (determinant_size(copy) if turns else 1.0), turns
 
 
-@kernel
-def _add_columns(total: Array, places: Array, weights: Array, columns: Array) -> None:
-    for a in range(len(columns)):
-        line, part = total[a], columns[a]
-        for i in range(len(places)):
-            line[places[i]] += weights[i] * part[i]
+@lean_kernel
+def _assign(
+    rows: Array, taus: Array, logs: Array, mixture: Any, scratch: Any, shares: Array, sums: Array
+) -> None:
+    """A row's density is ∝ sums[0] × exp(-sums[1])."""
+    (k, n), (lines, centres, facts), frames, spreads = rows.shape, scratch, mixture[2], mixture[3]
+    own, turned, squares, widths = lines[:k], lines[k : 2 * k], lines[2 * k], lines[2 * k + 1 :]
+    _prepare(mixture, centres, facts)
+    for start in range(0, n, CHUNK):
+        count, precisions = min(CHUNK, n - start), taus[start:]
+        total, nearest = sums[0][start:], sums[1][start:]
+        for a in range(k):
+            _copy(rows[a][start:], count, own[a])
+        for i in range(count):
+            total[i], nearest[i], squares[i] = 0.0, np.inf, 0.0
+        for c in range(len(shares)):
+            distance, width, z = shares[c][start:], widths[c], own
+            if facts[1, c]:
+                multiply(frames[c], own, count, turned)
+                z = turned
+            for i in range(count):
+                distance[i], width[i] = 0.0, 1.0
+            if c < len(logs):
+                tilt = logs[c][start:]
+                for i in range(count):
+                    distance[i] = -tilt[i]
+            for a in range(k):
+                line, centre, spread = z[a], centres[c, a], spreads[c, a]
+                for i in range(count):
+                    squares[i] += (line[i] - centre) * (line[i] - centre)
+                    width[i] *= 1 + precisions[i] * spread
+                # Most directions have the same spread, and can share a division.
+                if a == k - 1 or spreads[c, a + 1] != spread:
+                    for i in range(count):
+                        distance[i] += squares[i] * precisions[i] / (2 + 2 * precisions[i] * spread)
+                        squares[i] = 0.0
+            for i in range(count):
+                nearest[i] = min(nearest[i], distance[i])
+        for c in range(len(shares)):
+            share, width, scale = shares[c][start:], widths[c], facts[0, c]
+            for i in range(count):
+                share[i] = scale / np.sqrt(width[i]) * _exp(nearest[i] - share[i])
+                total[i] += share[i]
+        for c in range(len(shares)):
+            share = shares[c][start:]
+            for i in range(count):
+                share[i] /= total[i]
 
 
-@kernel
+@inlined
+def _copy(line: Array, count: int, out: Array) -> None:
+    """The first entries, and zeros as far as `multiply` reads."""
+    for i in range(count):
+        out[i] = line[i]
+    for i in range(count, -(-count // PADDING) * PADDING):
+        out[i] = 0.0
+
+
 def posterior(
     rows: Array,
     precisions: Array,
@@ -110,210 +144,100 @@ def posterior(
     """What `batched.posterior` gives, with each component on its own rows only."""
     (k, n), m = rows.shape, onto.shape[1]
     shares = assign(rows, precisions, logs, weights, means, frames, spreads)[0]
-    total = np.zeros(n)
+    shares = (shares - NEGLIGIBLE_SHARE).clip(0)
+    shares /= shares.sum(axis=0)
+    seen = onto.T @ axes
+    # Each takes what a component leaves of a row's z to something that is averaged over components.
+    maps = np.concatenate([axes, frames.swapaxes(1, 2), seen], axis=1)
+    sums, moments, kept = (
+        np.zeros((2 * k + m, n)),
+        np.zeros((2 * k, k)),
+        np.zeros((2, *means.shape)),
+    )
+    scratch = (
+        np.zeros((5 * k + 2 * m + 2, STRIDE)),
+        np.empty((2 * k, k)),
+        np.empty(CHUNK + 1, np.uint32),
+    )
+    mixture = (
+        means,
+        np.ascontiguousarray(frames),
+        spreads,
+        np.ascontiguousarray(maps),
+        np.ascontiguousarray(seen * seen),
+    )
+    _average(rows, precisions, shares, mixture, scratch, (sums, moments, kept))
+    noise, directions = sums[:k], axes.swapaxes(1, 2).reshape(-1, k)
+    moments -= sums[: 2 * k] @ noise.T
+    covariance = moments[:k] + (directions.T * kept[0].ravel()) @ directions
+    jacobian = moments[k:] + (frames.reshape(-1, k).T * kept[1].ravel()) @ directions
+    return rows - noise, covariance, jacobian, sums[2 * k :] - (onto.T @ noise) ** 2
+
+
+@lean_kernel
+def _average(rows: Array, taus: Array, shares: Array, mixture: Any, scratch: Any, out: Any) -> None:
     for c in range(len(shares)):
-        for i in range(n):
-            shares[c, i] = max(shares[c, i] - NEGLIGIBLE_SHARE, 0.0)
-            total[i] += shares[c, i]
-    noise, slope, variances = np.zeros((k, n)), np.zeros((k, n)), np.zeros((m, n))
-    covariance, jacobian, places = np.zeros((k, k)), np.zeros((k, k)), np.empty(n, np.uint32)
-    for c in range(len(shares)):
-        count = 0
-        for i in range(n):
+        count, places = 0, scratch[2]
+        for i in range(len(taus)):
             places[count] = i
             count += shares[c, i] > 0
-        if not count:
-            continue
-        held, share, tau = places[:count], np.empty(count), np.empty(count)
-        part, doubt = np.empty((k, count)), np.empty((k, count))
+            if count == CHUNK or (count and i == len(taus) - 1):
+                _add_rows(rows, taus, shares[c], places[:count], c, mixture, scratch, out)
+                count = 0
+
+
+@lean_kernel
+def _add_rows(
+    rows: Array,
+    taus: Array,
+    shares: Array,
+    held: Array,
+    c: int,
+    mixture: Any,
+    scratch: Any,
+    out: Any,
+) -> None:
+    """Add component c's terms for the rows `held` to three sums.
+
+    By row: the noise, its slope, and the mean square of m @ onto. Over rows: the products of the
+    first two with the noise. And for each direction: the variance left, and the share passed.
+    """
+    (means, frames, spreads, maps, squared), (sums, moments, kept) = mixture, out
+    k, m, count, lines, products = len(rows), squared.shape[1], len(held), scratch[0], scratch[1]
+    share, tau, part, pull = lines[0], lines[1], lines[2 : k + 2], lines[k + 2 : 2 * k + 2]
+    doubt, within = lines[2 * k + 2 : 3 * k + 2], lines[3 * k + 2 : 3 * k + m + 2]
+    mapped = lines[3 * k + m + 2 :]
+    for i in range(count):
+        share[i], tau[i] = shares[held[i]], taus[held[i]]
+    for a in range(k):
+        line, own, mean = rows[a], part[a], means[c, a]
         for i in range(count):
-            share[i], tau[i] = shares[c, held[i]] / total[held[i]], precisions[held[i]]
-        for a in range(k):
-            for i in range(count):
-                part[a, i] = rows[a, held[i]] - means[c, a]
-        pull = np.dot(frames[c], part)
-        for a in range(k):
-            spread, left, passed = spreads[c, a], 0.0, 0.0
-            for i in range(count):
-                kept = 1 / (1 + tau[i] * spread)
-                pull[a, i] *= kept
-                doubt[a, i] = spread * kept
-                left += share[i] * doubt[a, i]
-                passed += share[i] * doubt[a, i] * tau[i]
-            for b in range(k):
-                for d in range(k):
-                    covariance[b, d] += left * axes[c, b, a] * axes[c, d, a]
-                    jacobian[b, d] += passed * frames[c, a, b] * axes[c, d, a]
-        own_noise, own_slope = np.dot(axes[c], pull), np.dot(frames[c].T, pull)
-        for a in range(k):
-            for i in range(count):
-                own_slope[a, i] *= tau[i]
-                part[a, i] = share[i] * own_noise[a, i]
-        _add_columns(noise, held, share, own_noise)
-        _add_columns(slope, held, share, own_slope)
-        _add_scaled(covariance, 1.0, np.dot(own_noise, part.T))
-        _add_scaled(jacobian, 1.0, np.dot(own_slope, part.T))
-        if m:
-            within = np.dot(_squared(np.dot(onto.T, axes[c])), doubt)
-            _add_scaled(within, 1.0, _squared(np.dot(onto.T, own_noise)))
-            _add_columns(variances, held, share, within)
-    _add_scaled(covariance, -1.0, np.dot(noise, noise.T))
-    _add_scaled(jacobian, -1.0, np.dot(slope, noise.T))
-    if m:
-        _add_scaled(variances, -1.0, _squared(np.dot(onto.T, noise)))
-    _add_scaled(rows, -1.0, noise)
-    return rows, covariance, jacobian, variances
-
-
-@kernel
-def _add_scaled(total: Array, factor: float, term: Array) -> None:
-    """Loops compile several times faster than array expressions."""
-    for a in range(total.shape[0]):
-        for b in range(total.shape[1]):
-            total[a, b] += factor * term[a, b]
-
-
-@kernel
-def _squared(matrix: Array) -> Array:
-    for a in range(matrix.shape[0]):
-        for b in range(matrix.shape[1]):
-            matrix[a, b] *= matrix[a, b]
-    return matrix
-
-
-@kernel
-def _weighted_sum(weights: Array, values: Array) -> float:
-    total = 0.0
-    for i in range(len(weights)):
-        total += weights[i] * values[i]
-    return total
-
-
-@kernel
-def _whitener(noises: Array, mass: Array, k: int) -> Array:
-    """W with W N Wᵀ = I, for the mean N of the rows' own noise covariances."""
-    noise = np.empty((k, k))
+            own[i] = line[held[i]] - mean
+    multiply(frames[c], part, count, pull)
     for a in range(k):
-        for b in range(a + 1):
-            noise[a, b] = noise[b, a] = _weighted_sum(mass, noises[a * k + b]) / mass.sum()
-    values, vectors = np.linalg.eigh(noise)
-    whitener = np.empty((k, k))
+        own, unsure, spread, left, passed = pull[a], doubt[a], spreads[c, a], 0.0, 0.0
+        for i in range(count):
+            rest = 1 / (1 + tau[i] * spread)
+            own[i], unsure[i] = own[i] * rest, spread * rest
+            left += share[i] * unsure[i]
+            passed += share[i] * unsure[i] * tau[i]
+        kept[0, c, a] += left
+        kept[1, c, a] += passed
+    multiply(maps[c], pull, count, mapped)
+    multiply(squared[c], doubt, count, within)
     for a in range(k):
+        noise, slope, weighted = mapped[a], mapped[k + a], part[a]
+        for i in range(count):
+            slope[i], weighted[i] = slope[i] * tau[i], share[i] * noise[i]
+    for a in range(m):
+        own, unsure = mapped[2 * k + a], within[a]
+        for i in range(count):
+            own[i] = own[i] * own[i] + unsure[i]
+    for a in range(len(sums)):
+        line, own = sums[a], mapped[a]
+        for i in range(count):
+            line[held[i]] += share[i] * own[i]
+    dots(mapped[: 2 * k], part, count, products, np.int64(0))
+    for a in range(2 * k):
         for b in range(k):
-            whitener[a, b] = vectors[b, a] / np.sqrt(max(values[a], _MIN_NOISE))
-    return whitener
-
-
-@kernel
-def _spike(value: float, aspect: float) -> float:
-    """The best guess at a signal variance, from a sample eigenvalue in units of the noise.
-
-    Noise alone reaches (1 + √aspect)², and counting that as signal would let it through.
-    """
-    middle = value - 1 - aspect
-    if middle <= 2 * np.sqrt(aspect):
-        return 0.0
-    strength = (middle + np.sqrt(middle * middle - 4 * aspect)) / 2
-    return float((strength * strength - aspect) / (strength + aspect))
-
-
-@kernel
-def _stays_below(matrix: Array, bound: float) -> bool:
-    """Whether every eigenvalue does. Elimination tells ten times sooner than they are found."""
-    k = len(matrix)
-    rest = np.eye(k)
-    for a in range(k):
-        for b in range(a + 1):
-            rest[a, b] = bound * rest[a, b] - matrix[a, b]
-    for a in range(k):
-        if rest[a, a] <= 0:
-            return False
-        for b in range(a + 1, k):
-            factor = rest[b, a] / rest[a, a]
-            for d in range(a + 1, b + 1):
-                rest[b, d] -= factor * rest[d, a]
-    return True
-
-
-@kernel
-def _moments(rows: Array, mass: Array, mean: Array) -> Array:
-    """The weighted covariance. The weighted mean goes to `mean`."""
-    k, n = rows.shape
-    held, count, total = np.empty(n, np.uint32), 0, mass.sum()
-    for i in range(n):
-        held[count] = i
-        count += mass[i] > 1e-7 * total / n
-    if count < n / 4:
-        every, masses, rows, mass, n = rows, mass, np.empty((k, count)), np.empty(count), count
-        for i in range(n):
-            mass[i] = masses[held[i]]
-            for a in range(k):
-                rows[a, i] = every[a, held[i]]
-    centred, weighted, scatter = np.empty((k, n)), np.empty(n), np.empty((k, k))
-    total = mass.sum()
-    for a in range(k):
-        centre = mean[a] = _weighted_sum(mass, rows[a]) / total
-        for i in range(n):
-            centred[a, i] = rows[a, i] - centre
-            weighted[i] = mass[i] * centred[a, i]
-        for b in range(a + 1):
-            scatter[a, b] = scatter[b, a] = _weighted_sum(weighted, centred[b]) / total
-    return scatter
-
-
-@kernel
-def estimate(
-    rows: Array, precisions: Array, counts: Array, noises: Array, shares: Array, typical: Array
-) -> tuple[Array, Array, Array, Array, Array]:
-    """Weights, means, frames, spreads and effective sizes, from the components' shares of rows.
-
-    A row stands for `counts` rows. `typical` is a rough spread of each component, which says how
-    much more a precise row should count than a noisy one.
-    """
-    k, n = rows.shape
-    size = len(shares)
-    weights, sizes, means = np.empty(size), np.empty(size), np.empty((size, k))
-    frames, spreads, mass = np.zeros((size, k, k)), np.zeros((size, k)), np.empty(n)
-    for c in range(size):
-        count = total = squares = noise = 0.0
-        for i in range(n):
-            share = shares[c, i] + 1e-100
-            trust = counts[i] * (1 + typical[c]) / (1 + precisions[i] * typical[c])
-            mass[i] = share * trust * precisions[i]
-            count += share * counts[i]
-            total += mass[i]
-            squares += mass[i] * trust * precisions[i]
-            noise += share * trust
-        weights[c], sizes[c], noise = count, total * total / squares, noise / total
-        scatter, frame = _moments(rows, mass, means[c]), np.eye(k)
-        if noises.shape[1]:
-            frame = _whitener(noises, mass, k)
-            scatter = np.dot(np.dot(frame, scatter), frame.T)
-        unit, aspect = noise * max(sizes[c] - 1, 1) / sizes[c], k / sizes[c]
-        # A lone component is about to be cut, which needs its axes even if it has no spread.
-        if size == 1 or not _stays_below(scatter, unit * (1 + np.sqrt(aspect)) ** 2):
-            values, vectors = np.linalg.eigh(scatter)
-            frame = np.dot(vectors.T, frame)
-            for a in range(k):
-                spreads[c, a] = _spike(values[a] / unit, aspect)
-        _add_scaled(frames[c], 1.0, frame)
-        # Variance that no single direction can claim still shows in the trace. They all share it.
-        left = -k - np.sqrt(2 * aspect)
-        for a in range(k):
-            left += scatter[a, a] / unit - spreads[c, a]
-        for a in range(k):
-            spreads[c, a] = noise * (spreads[c, a] + max(left, 0.0) / k)
-    return weights / weights.sum(), means, frames, spreads, sizes
-
-
-@kernel
-def parameters(spreads: Array) -> float:
-    """The number of free parameters in a mixture with these spreads."""
-    k, total = spreads.shape[1], 0.0
-    for own in spreads:
-        least = own.min()
-        rank = int(least > 0)
-        for spread in own:
-            rank += spread > least
-        total += 1 + k + rank * (k - (rank - 1) / 2)
-    return total
+            moments[a, b] += products[a, b]

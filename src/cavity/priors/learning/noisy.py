@@ -13,7 +13,7 @@ from cavity.priors.learning import batched, kernels
 from cavity.priors.mixture import Mixture
 
 # Rows at a time: few enough for a core's cache, and enough to keep a GPU busy.
-_HOST_CHUNK, _DEVICE_CHUNK = 1024, 32_768
+_HOST_CHUNK, _DEVICE_CHUNK = 2000, 32_768
 _NO_LOGS = np.zeros((0, 0))
 
 
@@ -125,8 +125,7 @@ class NoisyMixture:
         if tilt is not None:
             logs = np.array(tilt.logs.T, order="C")
             values = values if tilt.shifts is None else np.array(values - tilt.shifts.T, order="C")
-        shares, totals, nearest = kernels.assign(values, precisions, logs, *parts)
-        return shares, np.log(totals) - nearest / 2
+        return kernels.assign(values, precisions, logs, *parts)
 
     def noises_of(self, rows: Array, precisions: Array) -> Array | None:
         """The noise covariance that each row's components lead to expect; None if it is white."""

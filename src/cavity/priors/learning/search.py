@@ -8,7 +8,7 @@ import numpy as np
 
 from cavity.numerics.threads import parallel_map
 from cavity.numerics.types import Array
-from cavity.priors.learning import kernels
+from cavity.priors.learning import maximisation
 from cavity.priors.learning.noisy import NoisyMixture, NoisyRows
 
 _MAX_COMPONENTS = 40
@@ -85,7 +85,7 @@ def _scored(rows: NoisyRows, mixture: NoisyMixture) -> Trial:
 
 
 def _sweep(rows: NoisyRows, shares: Array, typical: Array) -> Trial:
-    return _scored(rows, NoisyMixture(*kernels.estimate(*rows, shares, typical)))
+    return _scored(rows, NoisyMixture(*maximisation.estimate(*rows, shares, typical)))
 
 
 def _polish(rows: NoisyRows, trial: Trial, sweeps: int) -> Trial:
@@ -108,7 +108,9 @@ def _gain(larger: Trial, smaller: Trial, evidence: float, n: int) -> float:
     does. It falls: a false split does the more harm, the fewer rows there are.
     """
     k = larger.mixture.means.shape[1]
-    added = kernels.parameters(larger.mixture.spreads) - kernels.parameters(smaller.mixture.spreads)
+    added = maximisation.parameters(larger.mixture.spreads) - maximisation.parameters(
+        smaller.mixture.spreads
+    )
     price = (2 + 300 / n) * max(added, k + 1) - 1
     return (larger.likelihood - smaller.likelihood) * evidence - price
 
