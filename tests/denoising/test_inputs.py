@@ -246,3 +246,10 @@ def test_one_abundant_noisy_gene_makes_no_component():
     rates = rng.lognormal(0, 0.5, (1000, 1)) * rng.lognormal(0, 1, 200)
     rates[:, 0] = rates.sum(axis=1) * rng.gamma(2, 0.25, 1000)
     assert cavity.denoise(rng.poisson(rates), counts=True).rank == 0
+
+
+def test_a_code_for_missing_values_is_refused_in_any_column():
+    x = np.random.default_rng(0).normal(size=(30, 1200))
+    x[::3, 1] = -999
+    with pytest.raises(ValueError, match="--missing -999"):
+        cavity.denoise(x)

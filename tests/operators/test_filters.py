@@ -49,6 +49,19 @@ def test_a_filtered_operator_is_the_filtered_matrix(side):
 
 
 @pytest.mark.parametrize("order", "CF")
+def test_the_gram_matrix_of_a_wide_filtered_matrix_is_formed_in_one_pass(order, monkeypatch):
+    rng = np.random.default_rng(0)
+    (filter, dense), x = random_filter(rng, 1200), rng.normal(size=(20, 1200))
+    x = np.array(np.where(rng.random(x.shape) < 0.1, np.nan, x), order=order)
+    weights, filtered = rng.random(1200), np.nan_to_num(x) @ dense.T
+    operator = Filtered(as_matrix(x).compact(1, copy=False), filter)
+    monkeypatch.setattr(Filtered, "product", None)
+    assert_allclose(
+        operator.gram(0, weights)(np.eye(20)), filtered * weights @ filtered.T, atol=0.2
+    )
+
+
+@pytest.mark.parametrize("order", "CF")
 def test_squares_are_summed_over_many_tiles(order):
     rng = np.random.default_rng(0)
     (filter, dense), x = (

@@ -26,9 +26,10 @@ class CallBits:
         self.markers = 0
         # By columns, since that is how genotypes lie in a file.
         for at in spans(words, max(2**20 // (_WORD * len(rows)), 2)):
-            block = data.entries(rows, columns[at.start * _WORD : at.stop * _WORD])
-            ends = np.fmin.reduce(block, axis=0), np.fmax.reduce(block, axis=0)
-            self.markers += _enter(np.require(block.T, float, ["C", "W"]), *ends, self._planes[at])
+            block = data.rough_entries(rows, columns[at.start * _WORD : at.stop * _WORD])
+            lines = np.require(block.T, np.float32, ["C", "W"])
+            ends = np.fmin.reduce(lines, axis=1), np.fmax.reduce(lines, axis=1)
+            self.markers += _enter(lines, *ends, self._planes[at])
 
     @property
     def heterozygosity(self) -> Array:

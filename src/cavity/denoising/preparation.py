@@ -11,6 +11,7 @@ from cavity.denoising.inference import completion
 from cavity.denoising.side.known import Known
 from cavity.denoising.whitening import missing
 from cavity.files.dataset import Dataset
+from cavity.files.missing_codes import refuse_unseen_code
 from cavity.numerics.types import Array
 from cavity.operators.protocol import Summary
 
@@ -107,6 +108,7 @@ def prepare(
 def _checked(dataset: Dataset, counts: bool | None) -> tuple[Dataset, Summary]:
     """The dataset with notes on values that may be of another kind, and its summary."""
     summary = dataset.matrix.summary()
+    refuse_unseen_code(dataset, summary.minimum)
     if not np.isfinite(summary.variances).all():
         raise ValueError(
             f"The entries reach {max(summary.maximum, -summary.minimum):.3g}, and their squares "

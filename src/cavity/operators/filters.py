@@ -148,6 +148,15 @@ class Filter:
         """These columns and their parents, sorted."""
         return np.union1d(columns, self.parents[np.isin(self.children, columns)])
 
+    def tile(self, read: Callable[[slice | Array], Array], own: slice) -> Array:
+        """The filtered columns `own` of a matrix whose columns `read` gives. NaN counts as 0."""
+        needed, (children, starts, parents, coefficients) = self._local(own)
+        source = np.array(read(needed).T, order="C")
+        source[source != source] = 0
+        out = source[children]
+        _subtract_parents(starts, parents, coefficients.astype(out.dtype), source, out)
+        return np.asarray(out.T)
+
     def squares(
         self,
         read: Callable[[slice, slice | Array], Array],

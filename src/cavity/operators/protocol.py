@@ -53,6 +53,10 @@ class Operator(ABC):
         """The product back of `round_trip`, for use on many blocks under the same weights."""
         return lambda block: self.round_trip(block, weights, side)[1]
 
+    def filtered_gram(self, filter: "Filter", weights: Array, by_passes: Product) -> Product:
+        """`gram` on side 0 of the filtered matrix, which `by_passes` gives in one way."""
+        return by_passes
+
     def gram_product(self, block: Array, side: int) -> Array:
         """AᵀA @ block for side 1 and AAᵀ @ block for side 0, for a block that is not held."""
         return self.gram(side, np.ones(self.shape[1 - side]))(block)
@@ -159,6 +163,10 @@ class DataMatrix(Operator):
     @abstractmethod
     def entries(self, rows: Array, columns: Array) -> Array:
         """A small dense block of y at sorted indices, with NaN where an entry is missing."""
+
+    def rough_entries(self, rows: Array, columns: Array) -> Array:
+        """`entries`, in float32 where that saves a copy."""
+        return self.entries(rows, columns)
 
     @abstractmethod
     def squares(

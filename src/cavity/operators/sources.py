@@ -177,7 +177,8 @@ class Dense(Source):
         stored = self.lines(self._numbers)
         if isinstance(places, slice):
             return self.lines(stored[lines, places])
-        if isinstance(lines, slice):
+        # Copying whole lines first is quicker than picking on both axes, unless few places count.
+        if isinstance(lines, slice) or stored.shape[1] <= 8 * len(places):
             return self.lines(stored[lines].take(places, axis=1))
         return self.lines(stored[np.ix_(lines, places)])
 

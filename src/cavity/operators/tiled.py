@@ -4,8 +4,10 @@ from copy import copy as shallow_copy
 from typing import Self
 
 from cavity.numerics.types import Array
-from cavity.operators.dense.gram import cheapest
+from cavity.operators.dense.gram import FilteredView, View, cheapest
 from cavity.operators.dense.products import Products
+from cavity.operators.filters import Filter
+from cavity.operators.indexing import checked
 from cavity.operators.protocol import DataMatrix, Product
 from cavity.operators.source_matrix import SourceMatrix
 
@@ -21,10 +23,18 @@ class TiledMatrix(SourceMatrix):
         return other
 
     def gram(self, side: int, weights: Array) -> Product:
-        by_passes, products = super().gram(side, weights), self.products
-        if not (self._may_round and isinstance(products, Products)):
+        return self._cheapest(super().gram(side, weights), self.view, side, weights)
+
+    def filtered_gram(self, filter: Filter, weights: Array, by_passes: Product) -> Product:
+        return self._cheapest(by_passes, FilteredView(self.view, filter), 0, weights)
+
+    def _cheapest(self, by_passes: Product, view: View, side: int, weights: Array) -> Product:
+        if not (self._may_round and isinstance(products := self.products, Products)):
             return by_passes
-        return cheapest(by_passes, products.arithmetic.itemsize, self.view, side, weights)
+        return cheapest(by_passes, products.arithmetic.itemsize, view, side, weights)
+
+    def rough_entries(self, rows: Array, columns: Array) -> Array:
+        return self.view.read(checked(rows, self.shape[0]), checked(columns, self.shape[1]))
 
     def on_device(self, device: str) -> DataMatrix:
         from cavity.operators.gpu.placement import upload

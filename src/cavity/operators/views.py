@@ -102,7 +102,7 @@ class Filtered(_Wrapper):
 
     def gram(self, side: int, weights: Array) -> Product:
         if not side:
-            return super().gram(side, weights)
+            return self.operator.filtered_gram(self.filter, weights, super().gram(side, weights))
         inner = self.operator.gram(side, weights)
         return lambda block: self._through(inner(self._through(block, True)), False)
 

@@ -61,8 +61,8 @@ class ResidualSample:
 
     def read(self, lines: Array) -> tuple[Array, Array]:
         if self.axis:
-            return unit_lines(self.residuals.entries(self.places, lines).T, self.factors)
-        return unit_lines(self.residuals.entries(lines, self.places), self.factors)
+            return unit_lines(self.residuals.rough_entries(self.places, lines).T, self.factors)
+        return unit_lines(self.residuals.rough_entries(lines, self.places), self.factors)
 
 
 @dataclass(frozen=True)

@@ -40,14 +40,21 @@ class Whitened:
 
     @cached_property
     def operator(self) -> Operator:
-        return Filtered(self._unfiltered, self.filter) if self.filter else self._unfiltered
+        if self.filter is None:
+            return self._unfiltered
+        # Next to the entries, the filter can go into a Gram matrix that is formed of them.
+        base = Filtered(self.base, self.filter.rescaled(reciprocal(self.factors[1])))
+        return self._around(base, LowRank(self.term.left, self.filter.times(self.term.right)))
 
     @cached_property
     def _unfiltered(self) -> Operator:
-        operator: Operator = Scaled(self.base, *self.factors)
+        return self._around(self.base, self.term)
+
+    def _around(self, base: Operator, term: LowRank) -> Operator:
+        operator: Operator = Scaled(base, *self.factors)
         if self.diagonal is not None:
             operator = LessDiagonal(operator, self.diagonal)
-        return PlusLowRank(operator, self.term) if self.term.left.shape[1] else operator
+        return PlusLowRank(operator, term) if term.left.shape[1] else operator
 
     def unfiltered(self, loadings: Array) -> Array:
         """The loadings that the filter turns into these."""
@@ -85,11 +92,11 @@ class Whitened:
         self, filter: Filter, block: Array, edges: Array
     ) -> Iterator[Array]:
         for start, stop in pairwise(edges):
-            part = np.zeros_like(block)
-            part[start:stop] = block[start:stop]
-            parents = filter.parents[filter.starts[start] : filter.starts[stop]]
-            reach = np.array([parents.min(initial=start), stop])
-            yield from replace(self, filter=None).block_products(filter.times(part, True), reach)
+            first, part = filter.share_of(block, slice(start, stop))
+            at = slice(first, stop)
+            image = self.base.columns(first, stop).matmat(self.factors[1][at, None] * part)
+            term = np.dot(self.term.left, self.term.right[at].T @ part)
+            yield image * self.factors[0][:, None] + term
 
     def rows(self, at: Array) -> "Whitened":
         """Some rows of a matrix that has no `diagonal`."""

@@ -1,6 +1,8 @@
 """Forming the Gram matrix of a dense view, where one long pass costs less than many short ones."""
 
+from functools import partial
 from itertools import count
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,8 +11,10 @@ from cavity.numerics.threads import parallel_fold
 from cavity.numerics.types import Array
 from cavity.operators.dense.adjusted import Adjusted
 from cavity.operators.dense.walking import Task
+from cavity.operators.filters import Filter
 from cavity.operators.kernels.gram import TERMS, Gram
-from cavity.operators.protocol import Product
+from cavity.operators.protocol import Index, Product
+from cavity.operators.sources import Derived
 
 # A spectral search either ends after the first few products, or takes the second number and more.
 _SHORT_SEARCH, _LONG_SEARCH = 3, 11
@@ -18,7 +22,26 @@ _SHORT_SEARCH, _LONG_SEARCH = 3, 11
 _TASK_LINES, _MAX_TASKS = 8192, 32
 
 
-def formed(view: Adjusted, side: int, weights: Array) -> Array:
+class FilteredView(Derived):
+    """Runs of a view's columns after a filter, to which a missing entry is 0."""
+
+    def __init__(self, view: Adjusted, filter: Filter) -> None:
+        super().__init__(view)
+        self.view, self.filter = view, filter
+
+    @property
+    def typical(self) -> float:
+        return self.view.typical
+
+    def read(self, rows: Index, columns: Index) -> Array:
+        assert isinstance(columns, slice)
+        return self.filter.tile(partial(self.view.read, rows), columns)
+
+
+View: TypeAlias = Adjusted | FilteredView
+
+
+def formed(view: View, side: int, weights: Array) -> Array:
     """The matrix of `Operator.gram`. The weights must not be negative."""
     size, length = view.shape[side], view.shape[1 - side]
     # The squares must stay within the range of float32.
@@ -42,9 +65,7 @@ def formed(view: Adjusted, side: int, weights: Array) -> Array:
     return np.where(np.tri(size, dtype=bool), total, total.T)
 
 
-def cheapest(
-    by_passes: Product, itemsize: int, view: Adjusted, side: int, weights: Array
-) -> Product:
+def cheapest(by_passes: Product, itemsize: int, view: View, side: int, weights: Array) -> Product:
     """`Operator.gram`, by passes in numbers of `itemsize` bytes for as long as those cost less."""
     size, calls, matrix = view.shape[side], count(), None
     # Nanoseconds for an entry, as measured with AVX-512: to form it, over a pass with 8 vectors.
