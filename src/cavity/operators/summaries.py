@@ -146,18 +146,21 @@ def tally_compressed(run: Any, lines_are_rows: bool, fields: Any) -> None:
     row_counts, shifts, counts, sums, squares, extent = fields
     low, high, broken = extent[0], extent[1], extent[2]
     for i in range(first, last):
-        for at in range(starts[i], starts[i + 1]):
-            x, j = np.float64(values[at]), np.int64(indices[at])
+        seen = 0
+        for at in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+            x, j = np.float64(values[at]), np.uint64(indices[at])
             if x == x:
-                row, column = (i - first, j) if lines_are_rows else (j, i - first)
-                if counts[column] == 0:
-                    shifts[column] = x
-                deviation = x - shifts[column]
-                row_counts[row] += 1
+                column = j if lines_are_rows else np.uint64(i - first)
+                shift = shifts[column] = shifts[column] if counts[column] else x
                 counts[column] += 1
-                sums[column] += deviation
-                squares[column] += deviation * deviation
-                low, high, broken = min(low, x), max(high, x), broken + (np.floor(x) < x)
+                sums[column] += x - shift
+                squares[column] += (x - shift) ** 2
+                seen += 1
+                if not lines_are_rows:
+                    row_counts[j] += 1
+                low, high, broken = min(low, x), max(high, x), max(broken, x - np.floor(x))
+        if lines_are_rows:
+            row_counts[i - first] += seen
     extent[0], extent[1], extent[2] = low, high, broken
 
 

@@ -1,8 +1,9 @@
 """Sparse storage by rows or by columns."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +15,7 @@ from cavity.operators.indexing import size
 from cavity.operators.kernels.registers import prefetch
 from cavity.operators.protocol import Index
 from cavity.operators.sources import FLOATS, Source
-
-Run: TypeAlias = tuple[Array, Array, Array, int, int]
-"""Lines as kernels take them: starts, indices, values, the first line and one past the last."""
+from cavity.operators.sparse.strips import Run, Strips, packed_runs
 
 
 @lean_kernel
@@ -136,6 +135,18 @@ class Compressed(Source):
         count = max(1 << (count.bit_length() - 1), stored >> 24)
         inner = np.searchsorted(self.starts, np.arange(1, count) * (stored / count)).tolist()
         return self._runs([slice(*edge) for edge in pairwise([0, *inner, lines])])
+
+    @cached_property
+    def is_complete(self) -> bool:
+        """Whether no stored value is NaN."""
+        return not np.isnan(self.values.min(initial=0))
+
+    @cached_property
+    def strips(self) -> list[Strips] | None:
+        """A copy of float32 values for fast products, if it pays and no entry is missing."""
+        if self.dtype != np.float32 or self.absent != 0 or not self.is_complete:
+            return None
+        return packed_runs(self.runs(), self.shape[1 - self.major])
 
     def _runs(self, parts: list[slice]) -> list[Run]:
         return [(self.starts, self.indices, self.values, at.start, at.stop) for at in parts]

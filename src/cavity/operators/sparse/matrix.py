@@ -12,11 +12,15 @@ from cavity.operators.dense.scans import symmetry_tolerances
 from cavity.operators.hashes import blank_hash, column_keys, hash_compressed
 from cavity.operators.protocol import EVERY, Operator, Summary
 from cavity.operators.sources import FLOATS, Source
-from cavity.operators.sparse.compressed import Compressed, Run
+from cavity.operators.sparse.compressed import Compressed
 from cavity.operators.sparse.products import SparseProducts, pattern
 from cavity.operators.sparse.stored_entries import StoredEntries
+from cavity.operators.sparse.strips import Run
 from cavity.operators.summaries import InfiniteEntry, Tally, joined, tally_compressed
 from cavity.operators.tiled import TiledMatrix
+
+# From this many stored entries on, sums of squares come from the rounded copy.
+_MIN_ROUNDED = 5e5
 
 
 class SparseMatrix(TiledMatrix):
@@ -37,7 +41,7 @@ class SparseMatrix(TiledMatrix):
         entries, source = StoredEntries(self.view), self.source
         centred = self.view.means.any() or self.view.fit is not None
         background = entries.background if self.is_sparse and centred else None
-        if self.is_sparse and not np.isnan(source.values.min(initial=0)):
+        if self.is_sparse and source.is_complete:
             return SparseProducts(source, self.view.factors, background)
         values = np.nan_to_num(entries.as_source().values)
         return SparseProducts(source.holding(values, 0.0), None, background)
@@ -45,17 +49,27 @@ class SparseMatrix(TiledMatrix):
     def _squares(self, view: Adjusted, weights: tuple[Array, Array]) -> tuple[Array, Array]:
         if not self._stays_sparse(view):
             return super()._squares(view, weights)
-        return StoredEntries(view).squares(weights)
+        entries, source = StoredEntries(view), self.source
+        if len(source.values) >= _MIN_ROUNDED and self._may_be_single(view) and source.strips:
+            fast = SparseProducts(source, view.factors, None, FLOATS[0], source.strips)
+            if sums := entries.squares_by_products(fast, weights):
+                return sums
+        return entries.squares(weights)
+
+    @staticmethod
+    def _may_be_single(view: Adjusted) -> bool:
+        offset = np.abs(view.means * view.factors[1]).max() * np.abs(view.factors[0]).mean()
+        return bool(view.dtype == np.float32 and offset <= 30 * view.typical)
 
     def compact(self, least: float = 3e7, copy: bool = True) -> Self:
-        exact, view = self.products, self.view
+        exact = self.products
         # A stored entry costs a product about as much as ten dense ones.
         if not isinstance(exact, SparseProducts) or 10 * len(self.source.values) < max(least, 1):
             return self
-        offset = np.abs(view.means * view.factors[1]).max() * np.abs(view.factors[0]).mean()
-        if view.dtype != np.float32 or offset > 30 * view.typical:
+        if not self._may_be_single(self.view):
             return self
-        single = SparseProducts(exact.stored, exact.factors, exact.low_rank, FLOATS[0])
+        runs = self.source.strips if copy else None
+        single = SparseProducts(exact.stored, exact.factors, exact.low_rank, FLOATS[0], runs)
         return self._with_products(single)
 
     def _missing(self) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """Products with a sparse matrix plus a matrix of low rank."""
 
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -13,27 +14,28 @@ from cavity.operators.dense.products import Sweeping
 from cavity.operators.kernels.products import aligned
 from cavity.operators.protocol import LowRank
 from cavity.operators.sources import FLOATS
-from cavity.operators.sparse.compressed import Compressed, Run
+from cavity.operators.sparse.compressed import Compressed
+from cavity.operators.sparse.strips import BAND, STRIP, Strips
 
 
-def _line(
+def _piece(
     lanes: int,
     gather: bool,
     emit: Emitter,
     stored: list[Any],
     block: Buffer,
-    own: Buffer,
+    own: Value,
     column: Value,
 ) -> None:
-    """On `lanes` columns: own = Σ value · block[index], or else block[index] += value · own."""
-    indices, values, start, stop = stored
+    """On `lanes` columns: own += Σ value · block[index], or else block[index] += value · own."""
+    indices, values, mask, start, stop = stored
     builder = emit.builder
     # One sum alone would wait for each addition to finish.
     totals = emit.sums(block.element, lanes, 4)
-    given = emit.load(own.at(column), block.element, lanes)
+    given = emit.load(own, block.element, lanes)
 
     def step(at: Value, total: Value) -> None:
-        index = builder.sext(builder.load(indices.at(at)), at.type)
+        index = builder.and_(builder.zext(builder.load(indices.at(at)), at.type), mask)
         value = emit.convert(emit.load(values.at(at), values.element, 1), block.element)
         value, row = emit.shuffle(value, value, [0] * lanes), block.at(column, index)
         if gather:
@@ -50,19 +52,29 @@ def _line(
     with emit.loop(whole, stop) as at:
         step(at, totals[0])
     if gather:
-        emit.store(reduce(emit.add, map(builder.load, totals)), own.at(column))
+        emit.add_to(own, reduce(emit.add, map(builder.load, totals)))
 
 
-def _any_width(gather: bool, emit: Emitter, stored: list[Any], block: Buffer, own: Buffer) -> None:
+def _strip(
+    gather: bool, emit: Emitter, run: list[Any], lines: Value, block: Buffer, own: Buffer
+) -> None:
+    """The pieces of some `lines` in one strip, each with its row of `own`."""
     builder, width = emit.builder, block.row_length
+    starts, *entries = run
+
+    def pieces(lanes: int, block: Buffer, column: Value) -> None:
+        with emit.loop(0, lines) as i:
+            ends = [builder.load(starts.at(at)) for at in (i, emit.add(i, 1))]
+            _piece(lanes, gather, emit, entries + ends, block, own.at(column, i), column)
+
     for lanes in (1, 4, 8, 16):
         with builder.if_then(builder.icmp_signed("==", width, width.type(lanes))):
-            _line(lanes, gather, emit, stored, block, own, 0)
+            pieces(lanes, replace(block, row_length=width.type(lanes)), 0)
     with emit.loop(0, builder.and_(width, width.type(-32)), 32) as column:
-        _line(32, gather, emit, stored, block, own, column)
+        pieces(32, block, column)
 
 
-_gather, _scatter = (vector_code(partial(_any_width, gather)) for gather in (True, False))
+_gather, _scatter = (vector_code(partial(_strip, gather)) for gather in (True, False))
 
 
 def _padded(count: int) -> int:
@@ -71,19 +83,46 @@ def _padded(count: int) -> int:
 
 @lean_kernel
 def _sweep_lines(run: Any, outward: Any, inward: Any, own: Array) -> None:
-    starts, indices, values, first, last = run
+    starts, indices, values, first, last, count, mask = run
     block, factors, image = outward
     source, weights, back = inward
-    for i in range(first, last):
-        stored = (indices, values, starts[i], starts[i + 1])
+    for top in range(first, last, BAND):
+        lines, pieces = min(BAND, last - top), starts[(top - first) * count :]
         if len(image):
-            _gather((stored, block, own))
-            for c in range(image.shape[1]):
-                image[i, c] += factors[i] * own[c]
+            own[:] = 0
+            for strip in range(count):
+                stored = pieces[strip * lines :], indices, values, mask
+                _gather((stored, lines, block[strip * STRIP :], own))
+            for i in range(lines):
+                for c in range(image.shape[1]):
+                    image[top + i, c] += factors[top + i] * own[i, c]
         if len(source):
-            for c in range(source.shape[1]):
-                own[c] = weights[i] * source[i, c]
-            _scatter((stored, back, own))
+            for i in range(lines):
+                for c in range(source.shape[1]):
+                    own[i, c] = weights[top + i] * source[top + i, c]
+            for strip in range(count):
+                stored = pieces[strip * lines :], indices, values, mask
+                _scatter((stored, lines, back[strip * STRIP :], own))
+
+
+@lean_kernel
+def _add_squares(
+    run: Any, line_weights: Array, weights: Array, line_sums: Array, sums: Array
+) -> None:
+    starts, indices, values, first, last, count, mask = run
+    piece = 0
+    for top in range(first, last, BAND):
+        for strip in range(count):
+            for i in range(top, min(top + BAND, last)):
+                total, weight = 0.0, line_weights[i]
+                for at in range(np.uint64(starts[piece]), np.uint64(starts[piece + 1])):
+                    j, square = (
+                        np.uint64(strip * STRIP + (indices[at] & mask)),
+                        np.float64(values[at]) ** 2,
+                    )
+                    total += weights[j] * square
+                    sums[j] += weight * square
+                line_sums[i], piece = line_sums[i] + total, piece + 1
 
 
 class SparseProducts(Sweeping):
@@ -95,16 +134,39 @@ class SparseProducts(Sweeping):
         factors: tuple[Array, Array] | None = None,
         low_rank: LowRank | None = None,
         arithmetic: np.dtype[Any] = FLOATS[1],
+        runs: list[Strips] | None = None,
     ) -> None:
         self.stored, self.shape, self.low_rank = stored, stored.shape, low_rank
         self.factors = factors or (np.ones(self.shape[0]), np.ones(self.shape[1]))
-        self.arithmetic, self.runs = arithmetic, stored.runs()
+        self.arithmetic, self.runs = arithmetic, runs or [*map(Strips.whole, stored.runs())]
 
     def columns(self, span: slice) -> "SparseProducts":
         rows = slice(0, self.shape[0])
         factors = self.factors[0], self.factors[1][span]
         low_rank = self.low_rank and self.low_rank.select(rows, span)
         return SparseProducts(self.stored.select(rows, span), factors, low_rank, self.arithmetic)
+
+    def squares(self, low_rank: LowRank, weights: tuple[Array, Array]) -> tuple[Array, Array]:
+        """What the stored entries add to the weighted squares of `low_rank`, by row and column.
+
+        That is s² + 2 s b for a scaled entry s, and the second part needs only products.
+        """
+        major, oriented = self.stored.major, self.stored.oriented
+        fit, scales = (low_rank.left, low_rank.right), [each**2 for each in self.factors]
+        sums = np.zeros(self.shape[0]), np.zeros(self.shape[1])
+        given = oriented((weights[0] * scales[0], weights[1] * scales[1]))
+
+        def run(lines: Strips) -> Array:
+            across = np.zeros(self.shape[1 - major])
+            _add_squares(tuple(lines), *given, sums[major], across)
+            return across
+
+        parallel_fold(run, self.runs, sums[1 - major].__iadd__)
+        stored = SparseProducts(self.stored, self.factors, None, self.arithmetic, self.runs)
+        for axis in (0, 1):
+            image = stored.product(fit[1 - axis] * weights[1 - axis][:, None], 1 - axis)
+            sums[axis][:] = scales[axis] * sums[axis] + 2 * np.einsum("ic,ic->i", image, fit[axis])
+        return sums
 
     def _axis(self) -> int:
         return self.stored.major
@@ -126,9 +188,9 @@ class SparseProducts(Sweeping):
         outward, weights = (packed, self.factors[axis] * scale, image), weights / back_scale
         length = self.shape[1 - axis] if len(source) or not len(image) else 0
 
-        def run(lines: Run) -> Array:
-            back = aligned((length, width), self.arithmetic)
-            _sweep_lines(lines, outward, (source, weights, back), np.zeros(width, self.arithmetic))
+        def run(lines: Strips) -> Array:
+            back, own = (aligned((size, width), self.arithmetic) for size in (length, BAND))
+            _sweep_lines(tuple(lines), outward, (source, weights, back), own)
             return back[:, :count]
 
         total = np.zeros((length, count))

@@ -1,5 +1,6 @@
 """The values of a view at the stored entries of a sparse matrix."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,13 @@ from cavity.numerics.types import Array
 from cavity.operators.dense.adjusted import Adjusted, score_in_place
 from cavity.operators.kernels.products import aligned
 from cavity.operators.protocol import LowRank
-from cavity.operators.sparse.compressed import Compressed, Run
+from cavity.operators.sparse.compressed import Compressed
+from cavity.operators.sparse.products import SparseProducts
+from cavity.operators.sparse.strips import Run
 
 _LANES = 4
+# A line's sum below this share of its background's has lost too many digits to trust rounded terms.
+_MIN_LEFT = 5e-4
 
 
 @vector_code
@@ -88,8 +93,12 @@ class StoredEntries:
         rows, columns = view.factors
         centre = LowRank(-rows[:, None], (view.means * columns)[:, None])
         self.background = centre.plus(view.fit and view.fit.scaled(-1.0, 1.0))
+        self.factors = view.factors
+
+    @cached_property
+    def terms(self) -> tuple[Array, ...]:
         fit = _padded(self.background.left), _padded(self.background.right)
-        self.terms = source.oriented(view.factors) + source.oriented(fit)
+        return self.source.oriented(self.factors) + self.source.oriented(fit)
 
     def as_source(self, dtype: Any = float) -> Compressed:
         """The view, less its background if absent entries are zeros."""
@@ -104,17 +113,27 @@ class StoredEntries:
         parallel_map(fill, self.source.runs())
         return self.source.holding(values, self.source.absent)
 
+    def _background_squares(self, weights: tuple[Array, Array]) -> tuple[Array, Array]:
+        left, right = self.background.left, self.background.right
+        rows = np.einsum("ic,ic->i", left @ ((right.T * weights[1]) @ right), left)
+        return rows, np.einsum("ic,ic->i", right @ ((left.T * weights[0]) @ left), right)
+
+    def squares_by_products(
+        self, stored: SparseProducts, weights: tuple[Array, Array]
+    ) -> tuple[Array, Array] | None:
+        """From rounded products with the scaled stored values, unless the fit is nearly exact."""
+        before, added = self._background_squares(weights), stored.squares(self.background, weights)
+        sums = before[0] + added[0], before[1] + added[1]
+        is_sure = all((sums[axis] >= _MIN_LEFT * np.abs(before[axis])).all() for axis in (0, 1))
+        return sums if is_sure else None
+
     def squares(self, weights: tuple[Array, Array]) -> tuple[Array, Array]:
         source = self.source
         if self.score is not None:
             return StoredEntries(Adjusted(self.as_source())).squares(weights)
         totals = np.zeros(source.shape[0]), np.zeros(source.shape[1])
         if self.zeros:
-            fit = self.background.left, self.background.right
-            for total, near, other, weight in zip(
-                totals, fit, fit[::-1], weights[::-1], strict=True
-            ):
-                total += np.einsum("ic,ic->i", near @ ((other.T * weight) @ other), near)
+            totals = self._background_squares(weights)
         own, (line_sums, position_sums) = source.oriented(weights), source.oriented(totals)
 
         def add(run: Run) -> Array:
