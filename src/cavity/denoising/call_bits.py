@@ -3,18 +3,15 @@
 from typing import Any
 
 import numpy as np
-from numba import int64
-from numba.extending import intrinsic
 
 from cavity.numerics.compiled import lean_kernel
+from cavity.numerics.simd import VECTOR_BYTES, Buffer, Emitter, Value, vector_code
 from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
 from cavity.operators.protocol import DataMatrix
 
 _SEEN, _HOMOZYGOUS, _HIGH = range(3)
-_WORD = 64
-# The planes of this many rows stay in the cache while every other row is compared with them.
-_STRIP = 128
+_WORD, _LANES = 64, VECTOR_BYTES // 8
 
 
 class CallBits:
@@ -22,8 +19,9 @@ class CallBits:
 
     def __init__(self, data: DataMatrix, rows: Array, columns: Array) -> None:
         words = -(-len(columns) // _WORD)
-        self._planes = np.zeros((words, 3, len(rows)), np.uint64)
-        self.markers = 0
+        # An odd number of cache lines keeps the planes out of each other's cache sets.
+        self._planes = np.zeros((words, 3, 8 * (-(-len(rows) // 8) | 1)), np.uint64)
+        self.markers, self._count = 0, len(rows)
         # By columns, since that is how genotypes lie in a file.
         for at in spans(words, max(2**20 // (_WORD * len(rows)), 2)):
             block = data.rough_entries(rows, columns[at.start * _WORD : at.stop * _WORD])
@@ -33,7 +31,9 @@ class CallBits:
 
     @property
     def heterozygosity(self) -> Array:
-        seen, homozygous = np.bitwise_count(self._planes[:, :_HIGH]).sum(axis=0, dtype=float)
+        seen, homozygous = np.bitwise_count(self._planes[:, :_HIGH, : self._count]).sum(
+            axis=0, dtype=float
+        )
         return np.asarray((seen - homozygous) / seen.clip(1), np.float32)
 
     def compared(self, rows: Array) -> tuple[Array, Array]:
@@ -42,8 +42,8 @@ class CallBits:
         The calls count as -1, 0 and 1.
         """
         shared, products = np.empty((2, len(rows), self._planes.shape[2]), np.float32)
-        _compare(self._planes, rows, np.empty(_STRIP, np.int64), shared, products)
-        return shared, products
+        _compare(self._planes, rows, (shared, products))
+        return shared[:, : self._count], products[:, : self._count]
 
 
 @lean_kernel
@@ -63,28 +63,36 @@ def _enter(columns: Array, lows: Array, highs: Array, planes: Array) -> int:
     return entered
 
 
-def _typed_count(_: Any, word: Any) -> Any:
-    return int64(word), lambda _, builder, __, values: builder.ctpop(values[0])
+def _block(
+    emit: Emitter, planes: Buffer, words: Value, rows: list[Any], at: Value, out: list[Buffer]
+) -> None:
+    """Compare some `rows` with a vector of others. Each is a row and its place in `out`."""
+    builder, element = emit.builder, planes.element
+    sums = [emit.sums(element, _LANES, 3) for _ in rows]
+    with emit.loop(0, builder.mul(words, words.type(3)), 3) as word:
+        lines = [emit.add(word, plane) for plane in range(3)]
+        others = [emit.load(planes.at(at, line), element, _LANES) for line in lines]
+        for (row, _), totals in zip(rows, sums, strict=True):
+            own = [emit.splat(builder.load(planes.at(row, line)), _LANES) for line in lines]
+            seen, both = (builder.and_(own[i], others[i]) for i in (_SEEN, _HOMOZYGOUS))
+            opposite = builder.and_(both, builder.xor(own[_HIGH], others[_HIGH]))
+            for total, bits in zip(totals, (seen, both, opposite), strict=True):
+                emit.add_to(total, emit.call(f"llvm.ctpop.v{_LANES}i64", bits.type, bits))
+    for (_, place), totals in zip(rows, sums, strict=True):
+        seen, both, opposite = map(builder.load, totals)
+        products = builder.sub(both, builder.add(opposite, opposite))
+        for values, target in zip((seen, products), out, strict=True):
+            emit.store(emit.convert(values, target.element), target.at(at, place))
 
 
-_count = intrinsic(_typed_count)
+_compare_block = vector_code(_block, apart=True)
 
 
 @lean_kernel
-def _compare(planes: Array, rows: Array, sums: Array, shared: Array, products: Array) -> None:
-    for start in range(0, planes.shape[2], _STRIP):
-        size = min(_STRIP, planes.shape[2] - start)
-        for at in range(len(rows)):
-            for i in range(size):
-                sums[i] = 0
-            for w in range(len(planes)):
-                word, row = planes[w], rows[at]
-                seen, homozygous = word[_SEEN][start:], word[_HOMOZYGOUS][start:]
-                high, own = word[_HIGH][start:], (word[0, row], word[1, row], word[2, row])
-                for i in range(size):
-                    both = homozygous[i] & own[1]
-                    product = _count(both) - 2 * _count(both & (high[i] ^ own[2]))
-                    # One sum holds the two.
-                    sums[i] += (product << 32) + _count(seen[i] & own[0])
-            for i in range(size):
-                shared[at, start + i], products[at, start + i] = sums[i] & 0xFFFFFFFF, sums[i] >> 32
+def _compare(planes: Array, rows: Array, out: Any) -> None:
+    for at in range(0, planes.shape[2], _LANES):
+        for a in range(0, len(rows), 4):
+            last = len(rows) - 1
+            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+            some = (rows[a], a), (rows[b], b), (rows[c], c), (rows[d], d)
+            _compare_block((planes, len(planes), some, at, out))

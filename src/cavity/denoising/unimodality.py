@@ -4,6 +4,8 @@ Every density with one mode is a mixture of uniform ones that start at the mode 
 theorem), so the best one for a histogram is found by non-negative least squares.
 """
 
+from functools import cache
+
 import numpy as np
 
 from cavity.numerics.compiled import lean_kernel
@@ -26,33 +28,39 @@ def has_dip(counts: Array, used: slice, noise: float, modes: tuple[int, int], te
     """
     bins = np.arange(len(counts))
     likely_modes = np.argsort(-counts, kind="stable")[: np.sum(counts > 0.3 * counts.max())]
-    blur = np.diff(normal_cdf((np.arange(len(counts) + 1) - 0.5 - bins[:, None]) / noise)).T[used]
+    blur = np.diff(normal_cdf((np.arange(len(counts) + 1) - 0.5 - bins[:, None]) / noise))[:, used]
     corners = np.interp([0, 0.25, 0.75, 1], [0, 1], modes)
-    shallow = blur * np.interp(bins, corners, [1, _DEPTH, _DEPTH, 1])
-    counts = counts[used]
-
-    def uniforms(mode: int) -> Array:
-        return np.asarray((bins[:, None] - mode) * (bins[:, None] - bins) <= 0, float)
-
-    best, weights = _best_sum(counts, blur @ (both := np.hstack([*map(uniforms, modes)])))
+    kinds = np.array([blur, blur * np.interp(bins, corners, [1, _DEPTH, _DEPTH, 1])[:, None]])
+    counts = np.array(counts[used], float)
+    uniforms = _uniforms(len(bins))
+    both = uniforms[[*modes]].reshape(-1, len(bins))
+    # The weights of each mode's fit are where the next one's starts.
+    weights, with_shallow, without = np.zeros(len(both)), np.zeros(len(both)), np.zeros(len(bins))
+    best = _best_sum(counts, both @ blur, weights)
     # With many counts, two modes can gain much by a better shape that has no dip at all.
-    between = (both @ weights)[modes[0] : modes[1] + 1]
+    between = (weights @ both)[modes[0] : modes[1] + 1]
     if between.min() >= _DEPTH * min(between[0], between[-1]):
         return False
-    for shapes in map(uniforms, likely_modes):
-        gain = best - _best_sum(counts, np.hstack([blur @ shapes, shallow @ shapes]))[0]
+    for mode in likely_modes:
+        shapes = (uniforms[mode] @ kinds).reshape(len(both), -1)
+        gain = best - _best_sum(counts, shapes, with_shallow)
         if gain < np.log(3 * tests):
             return False
-        if gain < _EVIDENCE and best - _best_sum(counts, blur @ shapes)[0] < _EVIDENCE:
+        if gain < _EVIDENCE and best - _best_sum(counts, shapes[: len(bins)], without) < _EVIDENCE:
             return False
     return True
 
 
-def _best_sum(counts: Array, shapes: Array) -> tuple[float, Array]:
-    """The Poisson log-likelihood and weights of the best sum of `shapes`, by Fisher scoring."""
-    (bins, count), counts = shapes.shape, np.array(counts, float)
-    weights, scratch = np.zeros(count), np.empty((3 * count + 6, max(bins, count)))
-    return _score(counts, np.array(shapes.T, order="C"), weights, scratch), weights
+@cache
+def _uniforms(size: int) -> Array:
+    """For each mode and each other end, 1 in the bins between them."""
+    mode, end, at = np.ogrid[:size, :size, :size]
+    return np.asarray((at - mode) * (at - end) <= 0, float)
+
+
+def _best_sum(counts: Array, shapes: Array, weights: Array) -> float:
+    """The Poisson log-likelihood of the best sum of `shapes`. Fisher scoring improves `weights`."""
+    return _score(counts, shapes, weights, np.empty((3 * len(shapes) + 6, max(shapes.shape))))
 
 
 @lean_kernel
@@ -103,8 +111,9 @@ def _nonnegative_least_squares(columns: Array, bins: int, weights: Array, scratc
             continue
         best, gain = -1, least
         for j in range(count):
-            pull, size = _dot(columns[j], rest, bins), _dot(columns[j], columns[j], bins)
-            if weights[j] == 0 and pull > 0 and pull * pull > gain * size:
+            pull = 0.0 if weights[j] else _dot(columns[j], rest, bins)
+            size = _dot(columns[j], columns[j], bins) if pull > 0 else np.inf
+            if pull * pull > gain * size:
                 best, gain = j, pull * pull / size
         if best < 0:
             return
@@ -128,8 +137,8 @@ def _least_squares(columns: Array, bins: int, weights: Array, out: Array, scratc
                         rests[j, i] -= slopes[j, earlier] * rests[earlier, i]
     for j in range(count - 1, -1, -1):
         out[j] = slopes[count, j] if weights[j] > 0 else 0.0
-        for later in range(j + 1, count):
-            if weights[j] > 0 and weights[later] > 0:
+        for later in range(j + 1, count if weights[j] > 0 else 0):
+            if weights[later] > 0:
                 out[j] -= slopes[later, j] * out[later]
 
 
