@@ -43,7 +43,8 @@ class Side(Generic[Detail]):
     def onsager_term(self) -> Array | float:
         """The Onsager term: the part of the next product that is the inputs themselves."""
         pairs = zip(reversed(self.inputs), reversed(self.denoised.jacobians), strict=False)
-        return sum((times(source, jacobian) for source, jacobian in pairs), start=0.0)
+        terms = (times(source, jacobian) for source, jacobian in pairs)
+        return sum(terms, start=next(terms, 0.0))
 
 
 def damped_input(source: Side[Detail], target: Side[Detail], damping: float) -> Array:

@@ -129,5 +129,8 @@ class Assay:
         return spread
 
     def fit(self) -> Fit:
-        fit = assemble(self.prepared, aligned(self.prepared, self._solved(), self._rng), self._rank)
+        """The last call: the fit takes over the memory of the state."""
+        solution = aligned(self.prepared, self._solved(), self._rng)
+        del self._state, self._solution
+        fit = assemble(self.prepared, solution, self._rank)
         return replace(fit, notes=tuple(notes(fit, self.prepared, self._rank)))

@@ -13,7 +13,7 @@ from cavity.denoising.preparation import Prepared
 from cavity.denoising.projection import Evidence
 from cavity.denoising.samples import Projection, gathered
 from cavity.denoising.table import Table, orthonormal_design
-from cavity.numerics.spans import spans
+from cavity.numerics.arrays import add_product, crossed, times
 from cavity.numerics.types import Array
 from cavity.operators.protocol import EVERY, LowRank
 
@@ -39,8 +39,12 @@ def assemble(prepared: Prepared, solution: Solution, rank: int | None) -> Fit:
         categories = solution.strata.columns
         numbers = np.delete(prepared.known.values[prepared.cells], categories, axis=1)
         design = orthonormal_design(numbers, active)
-    explained = np.hstack([design.T @ solution.means, design.T @ solution.extra.left])
-    axes = _axes(table, solution, solution.means - design @ explained[:, :k], rank)
+    explained = np.hstack([crossed(design, solution.means), design.T @ solution.extra.left])
+    axes = _axes(
+        table, solution, add_product(solution.means.copy(), design, -explained[:, :k]), rank
+    )
+    repeated = np.flatnonzero(prepared.repeats.left_out)
+    twins_fields = _own_fields(solution, prepared.repeats.twins[repeated])
     is_detected = np.arange(axes.onto.shape[1]) < axes.detected
     rows, rule, expected = _fitted_rows(prepared, solution, design, axes)
 
@@ -64,9 +68,8 @@ def assemble(prepared: Prepared, solution: Solution, rank: int | None) -> Fit:
         ),
     )
     sure, covariance = axes.onto[:k, is_detected], solution.covariance
-    repeated = np.flatnonzero(prepared.repeats.left_out)
     if len(repeated):
-        rows = _with_repeats(prepared, solution, calibration, rows, repeated)
+        rows = _with_repeats(prepared, twins_fields, calibration, rows, repeated)
         expected[repeated] = rows.scores[repeated][:, is_detected]
         covariance = covariance * (1 + len(repeated) / table.sizes[0])
 
@@ -76,7 +79,7 @@ def assemble(prepared: Prepared, solution: Solution, rank: int | None) -> Fit:
 
     error = np.where(is_detected, errors(rows.scores), 1.0)
     pca = solution.pca(error) if len(error) else rows.scores
-    pca = pca * np.where(np.einsum("ij,ij->j", pca, rows.scores) < 0, -1, 1)
+    pca *= np.where(np.einsum("ij,ij->j", pca, rows.scores) < 0, -1, 1)
     pca_error = errors(pca)
     if len(empty := np.setdiff1d(np.arange(dataset.shape[0]), prepared.cells, assume_unique=True)):
         rows, more = _with_near_empty_rows(prepared, calibration, rows, empty)
@@ -128,14 +131,12 @@ def assemble(prepared: Prepared, solution: Solution, rank: int | None) -> Fit:
 
 
 def _scores(coordinates: Array, solution: Solution, design: Array, onto: Array) -> Array:
-    scores = np.dot(coordinates, onto[: coordinates.shape[1]])
+    """They overwrite the coordinates where they fit."""
+    k = coordinates.shape[1]
+    scores = times(coordinates, onto[:k], coordinates if onto.shape[1] == k else None)
     if solution.extra.left.size:
-        scores += solution.extra.left @ onto[coordinates.shape[1] :]
-    explained = design.T @ scores
-    # A temporary of the scores' size would cost more in page faults than the product does.
-    for rows in spans(len(scores), 4096):
-        scores[rows] -= np.dot(design[rows], explained)
-    return np.asarray(scores)
+        add_product(scores, solution.extra.left, onto[k:])
+    return add_product(scores, design, -crossed(design, scores))
 
 
 def _fitted_rows(
@@ -195,9 +196,15 @@ def _axes(table: Table, solution: Solution, means: Array, rank: int | None) -> _
     return _Axes(loadings, onto, detected, local, mixing)
 
 
+def _own_fields(solution: Solution, rows: Array) -> Array:
+    """Of some rows, without what their batches were given back."""
+    own = solution.fields[rows] - (0 if solution.shifts is None else solution.shifts[rows])
+    return np.hstack([own, solution.extra.left[rows]])
+
+
 def _with_repeats(
     prepared: Prepared,
-    solution: Solution,
+    twins_fields: Array,
     calibration: Calibration,
     rows: Projection,
     repeated: Array,
@@ -222,9 +229,7 @@ def _with_repeats(
         return projector.evidence(data, counts, offsets, response), counts
 
     # With its twin's noise, a relative shares what the Onsager term took from the twin.
-    own = solution.fields[twins] - (0 if solution.shifts is None else solution.shifts[twins])
-    fields = np.hstack([own, solution.extra.left[twins]])
-    onsager = (evidence(twins)[0].fields - fields) * prepared.repeats.shares[repeated, None]
+    onsager = (evidence(twins)[0].fields - twins_fields) * prepared.repeats.shares[repeated, None]
     found = evidence(repeated, LowRank(onsager, projector.signal))
     new = calibration.scored(*found, totals[repeated], known[repeated], adapt=False)[0]
     is_copy = hashes[repeated] == hashes[twins]

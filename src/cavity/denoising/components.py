@@ -4,6 +4,7 @@ import numpy as np
 
 from cavity.denoising.locality import LocalDirection, local_directions
 from cavity.denoising.table import Table
+from cavity.numerics.arrays import crossed, in_blocks, times
 from cavity.numerics.factors import row_squares
 from cavity.numerics.types import Array
 
@@ -11,15 +12,19 @@ from cavity.numerics.types import Array
 def principal_loadings(
     left: Array, right: Array, table: Table, local_axes: list[int]
 ) -> tuple[Array, list[LocalDirection]]:
-    """Orthonormal loadings of `left @ right.T`, strongest first, and then the localised ones."""
+    """Orthonormal loadings of `left @ right.T`, strongest first, and then the localised ones.
+
+    `left` is overwritten.
+    """
     if not left.shape[1]:
         return right, []
-    (u, left_shape), (v, right_shape) = _thin_qr(left), _thin_qr(right)
+    (u, left_shape), (v, right_shape) = _thin_qr(left), _thin_qr(right.copy())
     if table.symmetric:
         values, rotation = np.linalg.eigh(left_shape @ (right.T @ u))
         return u @ rotation[:, np.argsort(-np.abs(values))], []
     left_turn, strengths, right_turn = np.linalg.svd(left_shape @ right_shape.T)
-    u, v, count = u @ left_turn, v @ right_turn.T, len(strengths)
+    u = times(u, left_turn, u) if 0 in local_axes else u
+    v, count = times(v, right_turn.T, v), len(strengths)
 
     localised, taken = [], np.zeros((count, 0))
     for found in local_directions((u, v), (np.ones(count), np.ones(count)), local_axes):
@@ -41,13 +46,13 @@ def principal_loadings(
 
 def _thin_qr(tall: Array) -> tuple[Array, Array]:
     """Columns far from dependent can go by their Gram matrix, which is ten times faster."""
-    gram = tall.T @ tall
+    gram = crossed(tall, tall)
     lengths = np.sqrt(np.diag(gram)).clip(1e-150)
     gram /= np.outer(lengths, lengths)
     if np.linalg.eigvalsh(gram)[0] < 0.01:
         return np.linalg.qr(tall)
     upper = np.linalg.cholesky(gram).T
-    return np.dot(tall, np.linalg.inv(upper) / lengths[:, None]), upper * lengths
+    return times(tall, np.linalg.inv(upper) / lengths[:, None], tall), upper * lengths
 
 
 def extended(loadings: Array, more: Array, varies: Array) -> Array:
@@ -87,14 +92,17 @@ def squared_sines(vectors: Array, scores: Array, covariance: Array) -> Array:
     """
     if not scores.size:
         return np.ones(vectors.shape[1])
-    gram = scores.T @ scores
+    gram = crossed(scores, scores)
     lengths = np.sqrt(np.diag(gram + covariance)).clip(1e-150)
     gram, covariance = (each / np.outer(lengths, lengths) for each in (gram, covariance))
-    within = np.linalg.pinv(gram, hermitian=True) @ (scores.T @ vectors / lengths[:, None])
+    within = np.linalg.pinv(gram, hermitian=True) @ (crossed(scores, vectors) / lengths[:, None])
+
+    def squares(rows: slice) -> list[Array]:
+        rest = vectors[rows] - np.dot(scores[rows], within / lengths[:, None])
+        return [row_squares(rest.T), row_squares(vectors[rows].T)]
+
     # Two positive parts, so that a tiny error is not lost in a subtraction from 1.
-    rest = scores @ (within / -lengths[:, None])
-    rest += vectors
-    outside = row_squares(rest.T)
+    outside, whole = np.sum(in_blocks(squares, vectors), axis=0)
     doubt = gram @ np.linalg.pinv(gram + covariance, hermitian=True) @ covariance
     missed = outside + np.einsum("aj,ab,bj->j", within, doubt, within)
-    return np.asarray((missed / row_squares(vectors.T).clip(1e-300)).clip(0, 1))
+    return np.asarray((missed / whole.clip(1e-300)).clip(0, 1))

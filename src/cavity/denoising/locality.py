@@ -9,6 +9,7 @@ import numpy as np
 
 from cavity.denoising.table import Pair
 from cavity.files.saving import savable
+from cavity.numerics.arrays import times
 from cavity.numerics.types import Array
 
 # Local means that this share of a direction lies on a few samples, or in a tenth of the features.
@@ -52,9 +53,9 @@ def local_directions(
     for axis in axes:
         finders = _feature_finders(vectors[1]) if axis else [_few_samples]
         rest = np.eye(vectors[axis].shape[1])
-        signal = vectors[axis] / np.sqrt(purities[axis].clip(0.3))
-        for find in finders if len(signal) >= _MIN_LINES else ():
-            while rest.size and (found := find(np.dot(signal, rest))):
+        to_signal = purities[axis].clip(0.3)[:, None] ** -0.5
+        for find in finders if len(vectors[axis]) >= _MIN_LINES else ():
+            while rest.size and (found := find(times(vectors[axis], to_signal * rest))):
                 direction, members = found
                 localised.append(LocalDirection(axis, rest @ direction, members))
                 rest = rest @ np.linalg.svd(direction[:, None])[0][:, 1:]

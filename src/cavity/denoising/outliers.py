@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cavity.files.saving import savable
+from cavity.numerics.arrays import crossed, in_blocks
 from cavity.numerics.factors import row_squares
 from cavity.numerics.types import Array
 
@@ -46,7 +47,9 @@ class OutlierRule:
 
     @staticmethod
     def of_scores(scores: Array, deviations: Array) -> "OutlierRule":
-        covariance = (scores.T @ scores + np.diag(row_squares(deviations.T))) / max(len(scores), 1)
+        covariance = (crossed(scores, scores) + np.diag(row_squares(deviations.T))) / max(
+            len(scores), 1
+        )
         lengths = np.sqrt(np.diag(covariance)).clip(1e-150)
         values, vectors = np.linalg.eigh(covariance / np.outer(lengths, lengths))
         return OutlierRule(vectors / np.sqrt(values.clip(1e-6)) / lengths[:, None])
@@ -76,13 +79,13 @@ class OutlierRule:
 
     def find(self, scores: Array, noise: RowNoise, sizes: Array, new: bool = False) -> Array:
         """The positions of the outliers among these rows."""
-        whitened, k = np.dot(scores, self.whitener), scores.shape[1]
+        k = scores.shape[1]
+        parts = in_blocks(lambda rows: row_squares(np.dot(scores[rows], self.whitener)), scores)
         # The bound of Laurent and Massart (2000) on a χ².
-        named = row_squares(whitened) > k + 2 * (k * _SURPRISE) ** 0.5 + 2 * _SURPRISE
+        named = np.concatenate(parts) > k + 2 * (k * _SURPRISE) ** 0.5 + 2 * _SURPRISE
         if self.slopes is not None:
-            usual = (
-                _predictors(whitened[:, :0], sizes) @ self.slopes[:2] + whitened @ self.slopes[2:]
-            )
+            usual = _predictors(scores[:, :0], sizes) @ self.slopes[:2]
+            usual += scores @ (self.whitener @ self.slopes[2:])
             excess = np.log(noise.variances.clip(1e-300)) - usual
             # The optimism is itself a rough figure, and varies from row to row.
             excess -= 2 * new * self.optimism

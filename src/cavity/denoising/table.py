@@ -145,8 +145,9 @@ class Table:
         return entries
 
     def sample_residuals(self, fit: LowRank, factors: Pair) -> Array:
+        """`fit` is that of the rows in `patches` alone."""
         rows, columns = self.patches
-        residuals = self.sample - np.dot(fit.left[rows], fit.right[columns].T)
+        residuals = self.sample - np.dot(fit.left, fit.right[columns].T)
         return np.asarray(residuals * factors[0][rows, None] * factors[1][columns])
 
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from cavity.numerics.arrays import beside, is_on_host, times
+from cavity.numerics.arrays import beside, is_on_host, scaled_rows, times
 from cavity.numerics.types import Array
 from cavity.operators.protocol import LowRank, Operator, Product
 
@@ -46,8 +46,8 @@ class Scaled(_Wrapper):
 
     def product(self, block: Array, side: int) -> Array:
         near, far = self._near_and_far(block, side)
-        image: Array = far * self.operator.product(near * block, side)
-        return image
+        image = self.operator.product(scaled_rows(block, near[:, 0]), side)
+        return scaled_rows(image, far[:, 0], in_place=True)
 
     def gram(self, side: int, weights: Array) -> Product:
         near, far = self._near_and_far(weights, side)

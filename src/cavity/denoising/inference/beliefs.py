@@ -11,7 +11,15 @@ from itertools import compress
 import numpy as np
 
 from cavity.algorithms.onsager import Denoised
-from cavity.numerics.arrays import beside, namespace, on_host, times
+from cavity.numerics.arrays import (
+    beside,
+    crossed,
+    in_blocks,
+    namespace,
+    on_host,
+    scaled_rows,
+    times,
+)
 from cavity.numerics.threads import parallel_map
 from cavity.numerics.types import Array
 from cavity.priors.learning import conditional, learner
@@ -90,6 +98,7 @@ class EmpiricalBayes:
         self.by_strength = np.ix_(order, order)
         self.precisions = gains[self.active] ** 2
         self.typical = float(self.precisions.mean())
+        self.is_even = float(abs(self.precisions - 1).max()) < 1e-12
         self.guide = guide[self.places] if guide is not None and guide.size else None
         self.uniforms = rng.random(len(self.precisions))
 
@@ -121,10 +130,10 @@ class EmpiricalBayes:
         if len(self.rare):
             means[self.rare], slopes = _gaussian_posterior(field[self.rare], self.gains[self.rare])
             jacobian = jacobian + slopes
-        weighted = self.gains * means
+        weighted = scaled_rows(means, self.gains[:, 0])
         # A triangular normaliser keeps the weak components out of the strong ones, and stops them
         # from drifting towards those.
-        gram, normaliser = on_host(weighted.T @ weighted), np.empty_like(posterior.jacobian)
+        gram, normaliser = crossed(weighted, weighted), np.empty_like(posterior.jacobian)
         normaliser[self.by_strength] = _inverse_root(gram[self.by_strength])
         normaliser *= self.signs
         belief = SidePosterior(
@@ -137,7 +146,7 @@ class EmpiricalBayes:
             normaliser,
             self.guide is not None,
         )
-        return Denoised(times(weighted, normaliser), (jacobian @ normaliser,), belief)
+        return Denoised(times(weighted, normaliser, weighted), (jacobian @ normaliser,), belief)
 
     def _learn(
         self,
@@ -147,8 +156,12 @@ class EmpiricalBayes:
         measure: RowNoises | None,
     ) -> tuple[tuple[NoisyMixture, ...], tuple[NoisyMixture, ...], Estimate]:
         """A mixture for each group, the same widened, and the posterior under the latter."""
-        rows = field[self.active] / self.gains[self.active]
-        chosen = [learner.choose_rows(rows[:, at], self.uniforms) for at in self.groups]
+        rows = field[self.active]
+        if not self.is_even:
+            rows = scaled_rows(rows, 1 / self.gains[self.active, 0])
+        chosen = parallel_map(
+            lambda at: learner.choose_rows(rows[:, at], self.uniforms), self.groups
+        )
         noises = measure and measure(self.groups, [self.places[kept] for kept, _ in chosen])
 
         def sample(index: int) -> NoisyRows:
@@ -184,9 +197,14 @@ def _gaussian_posterior(field: Array, gains: Array) -> tuple[Array, Array]:
 
 def _variances(columns: Array) -> Array:
     """`var(axis=0)` would copy them twice, and is slow on a few long columns."""
-    xp, n = namespace(columns), len(columns)
-    means = xp.ones_like(columns[:, 0]) @ columns / n
-    return on_host(xp.einsum("ij,ij->j", columns, columns) / n - means**2)
+    xp = namespace(columns)
+
+    def sums(rows: slice) -> list[Array]:
+        own = columns[rows]
+        return [on_host(xp.ones_like(own[:, 0]) @ own), on_host(xp.einsum("ij,ij->j", own, own))]
+
+    means, squares = np.sum(in_blocks(sums, columns), axis=0) / len(columns)
+    return np.asarray(squares - means**2)
 
 
 def _inverse_root(gram: Array) -> Array:

@@ -133,7 +133,8 @@ def solve(
     )
     variances: Pair = 1 / rows.precisions, 1 / columns.precisions
     residuals = table.sample_residuals(
-        LowRank(rows.means, columns.means), tables.roots((rows.precisions, columns.precisions))
+        LowRank(rows.means[table.patches[0]], columns.means),
+        tables.roots((rows.precisions, columns.precisions)),
     )
     return Solution(
         offsets=columns.means[:, :c] * table.sizes[0] ** 0.5,

@@ -12,7 +12,7 @@ from cavity.denoising.inference.beliefs import EmpiricalBayes, SidePosterior
 from cavity.denoising.inference.row_noise import row_noises
 from cavity.denoising.table import Pair
 from cavity.denoising.whitening.whitened import Whitened
-from cavity.numerics.arrays import on_host, times
+from cavity.numerics.arrays import add_product, crossed, on_host, times
 from cavity.numerics.factors import row_squares
 from cavity.numerics.status import Status
 from cavity.numerics.types import Array
@@ -91,11 +91,11 @@ def infer(
     # Orthogonal columns keep their sum of squares when they are added up into fewer.
     folded = np.arange(len(strengths))[:, None] % _WATCHED == np.arange(_WATCHED)[: len(strengths)]
     seen = start.vectors[0].shape[1]
-    scaled_start = run.hold(np.dot(start.vectors[0], (strengths[:, None] * folded)[:seen]))
+    scaled_start = run.hold(times(start.vectors[0], (strengths[:, None] * folded)[:seen]))
 
     def span(state: State) -> tuple[Array]:
         """The start, projected on the estimate. A turn within its span changes no result."""
-        return (times(state[0].estimate, state[0].estimate.T @ scaled_start),)
+        return (times(state[0].estimate, crossed(state[0].estimate, scaled_start)),)
 
     outcome = iterate(
         run.step,
@@ -205,8 +205,8 @@ class _Run:
         denoised = self.on_rows(field, belief, measure, regrow=final)
         # The matrix has no noise along the design to cancel the Onsager term there. What the
         # estimate held of it would come back about √(p / n) times larger at each step.
-        along = times(self.design, self.design.T @ denoised.estimate)
-        return replace(denoised, estimate=denoised.estimate - along)
+        add_product(denoised.estimate, self.design, -crossed(self.design, denoised.estimate))
+        return denoised
 
     def _noises(
         self, source: Array, explained: Array, groups: list[slice], rows: list[Array]
@@ -245,6 +245,8 @@ class _Run:
         (rows, columns), operator = state, self.matrix.operator
         if not self.symmetric:
             columns = advance(operator.rmatmat, rows, columns, self._columns, damping)
+            if not damping and self._keeps_the_field(rows, columns):
+                return (rows, columns), None
 
         def product(estimate: Array) -> Array:
             # A row's Onsager term is in proportion to its own sum of squares. With the mean in its
@@ -257,6 +259,18 @@ class _Run:
         rows = advance(product, columns, rows, self._rows, damping)
         return (rows, rows if self.symmetric else columns), None
 
+    def _keeps_the_field(self, rows: Believing, columns: Believing) -> bool:
+        """Whether the columns have moved too little to give the rows another field.
+
+        A move changes that field by its own size times the noise, and through the Onsager term by
+        √(p / n) of that. So it is with Gaussian priors, whose fixed point is the start.
+        """
+        if not self.start.white:
+            return False
+        kept = row_squares(crossed(rows.inputs[-1], columns.estimate)).min()
+        reach = 1 + np.sqrt(self.start.bulk.p / self.start.bulk.n)
+        return bool((1 - kept) * reach**2 < _TOLERANCE**2)
+
     def last(self, state: State) -> State:
         """Denoise the rows' field again with its noise measured, and let the columns follow."""
         rows, columns = state
@@ -266,4 +280,6 @@ class _Run:
             rows = replace(rows, denoised=again)
         if self.symmetric:
             return rows, rows
+        if columns.inputs[-1] is rows.estimate:
+            return rows, columns
         return rows, advance(self.matrix.operator.rmatmat, rows, columns, self._columns)

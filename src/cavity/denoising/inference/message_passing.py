@@ -26,6 +26,7 @@ from cavity.denoising.whitening.noise import Noise
 from cavity.denoising.whitening.rank import identifiable
 from cavity.denoising.whitening.rounds import Round
 from cavity.denoising.whitening.whitened import Whitened
+from cavity.numerics.arrays import scaled_rows
 from cavity.numerics.factors import row_squares
 from cavity.numerics.status import Status
 from cavity.numerics.types import Array
@@ -97,7 +98,7 @@ def solve(
         hidden = side.hidden.left[:, kept[2]], side.hidden.right[:, kept[2]]
         result = infer(general[kept[0]], local[kept[1]], side._replace(hidden=LowRank(*hidden)))
     rows, active = result.rows, table.active[0]
-    fields = result.field * to_signal[:, None]
+    fields = scaled_rows(result.field, to_signal)
     signal = matrix.signal_of(column_gains * result.columns.means @ result.core.T) / size
     if table.symmetric:
         signal *= gains[0][:, None]
@@ -116,8 +117,10 @@ def solve(
     )
     projector = _projector(found.noise, directions, weights, variances, rows, matrix)
 
+    loadings = result.columns.means
+
     def residual() -> Residual:
-        fit = LowRank(gains[0][:, None] * rows.means, relevance[:, None] * result.columns.means)
+        fit = LowRank(gains[0][:, None] * rows.means, relevance[:, None] * loadings)
         return Residual.of(found.matrix.operator, fit)
 
     return Solution(
@@ -160,19 +163,19 @@ def _uncertainty(
     active, k = gains > 0, fields.shape[1]
     seen, priors = slice(None) if active.all() else active, tuple(map(with_background, rows.priors))
     estimate = joint_posterior(priors, fields[seen], gains[seen] ** 2, onto[:k])
-    noise = projector.field_variances(onto) * projector.field_precision
-    field_deviations = np.outer(reciprocal(gains), np.sqrt(noise))
     means, variances = estimate.means, estimate.variances
     if not active.all():
-        means, variances = np.zeros_like(fields), np.empty_like(field_deviations)
+        means, variances = np.zeros_like(fields), np.empty((len(fields), onto.shape[1]))
         means[active], variances[active] = estimate.means, estimate.variances
         # An empty row has only the prior to go by.
         spread = (estimate.means @ onto[:k]).var(axis=0)
         variances[~active] = spread + estimate.variances.mean(axis=0)
-        field_deviations[~active] = np.inf
     if all(map(operator.is_, priors, rows.priors)) and not rows.guided:
-        means = rows.means
+        means, estimate = rows.means, estimate._replace(means=rows.means)
     np.sqrt(variances.clip(0, out=variances), out=variances)
+    noise = projector.field_variances(onto) * projector.field_precision
+    field_deviations = np.outer(reciprocal(gains), np.sqrt(noise))
+    field_deviations[~active] = np.inf
     return Uncertainty(means, variances, field_deviations)
 
 
@@ -259,9 +262,11 @@ def _infer(
     relevance = found.noise.relevance[0]
     v = matrix.unfiltered(v / np.sqrt(relevance)[:, None])
     matrix = replace(matrix, term=matrix.term.plus(LowRank(-u * np.sqrt(values[skipped]), v)))
+    # A slice makes no copy.
+    at = slice(len(used)) if np.array_equal(used, np.arange(len(used))) else used
     start = iteration.Start(
         np.pad(values[used], (0, more), constant_values=ranking.threshold / ranking.level),
-        (triples.vectors[0][:, used], triples.vectors[1][:, used]),
+        (triples.vectors[0][:, at], triples.vectors[1][:, at]),
         np.pad(triples.signs[used], (0, more), constant_values=1),
         grouped(len(used) + more, 0) if more else grouped(len(general), len(local)),
         found.noise.bulk.without(max(ranking.count - 1, 0)),
@@ -310,7 +315,8 @@ def _pca(found: Round, rng: np.random.Generator, errors: Array) -> Array:
         # The whitened matrix is the standardised one, but for a factor.
         at = slice(len(errors))
         lengths = np.sqrt(triples.values[at]) / np.exp(logs[0].mean() + logs[1].mean())
-        return np.asarray(triples.vectors[0][:, at] * lengths)
+        scores = triples.vectors[0][:, at]
+        return np.multiply(scores, lengths, None if table.symmetric else scores)
     known = triples.start * reciprocal(gains[spectrum.short_axis(table.data)])[:, None]
     return pca_scores(table, found.entries or table.data, known, errors, rng)
 

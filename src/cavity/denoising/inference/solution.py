@@ -25,7 +25,10 @@ class Uncertainty(NamedTuple):
 
 @dataclass(frozen=True)
 class Solution:
-    """The standardised signal is `design @ offsets.T + means @ signal.T`."""
+    """The standardised signal is `design @ offsets.T + means @ signal.T`.
+
+    Making a `Fit` uses it up: the arrays with a line for each row become those of the fit.
+    """
 
     offsets: Array
     means: Array

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from cavity.denoising.whitening import missing, noise_law, rare_groups, sinkhorn
 from cavity.denoising.whitening.rank import Residue
 from cavity.denoising.whitening.vecchia import Linkage
 from cavity.numerics.types import Array
-from cavity.operators.protocol import DataMatrix, LowRank
+from cavity.operators.protocol import EVERY, DataMatrix, Index, LowRank
 
 # A feature gets half weight if it is seen in this many rows, or in a small study this share.
 _HALF_WEIGHT_ROWS, _HALF_WEIGHT_SHARE = 200, 0.05
@@ -55,9 +55,14 @@ class Noise:
         start = sinkhorn.first_precisions(table)
         return Noise(table, offsets, nothing, fitted, None, table.ones, start, start[0]).measured()
 
-    @cached_property
+    @property
     def fit(self) -> LowRank:
-        return LowRank(self.table.design, self.offsets).plus(self.table.bias).plus(self.components)
+        return self._fit_of(EVERY)
+
+    def _fit_of(self, rows: Index) -> LowRank:
+        parts = LowRank(self.table.design, self.offsets), self.table.bias, self.components
+        used = [part for part in parts if part.right.any()] or parts[:1]
+        return reduce(LowRank.plus, (part.select(rows, EVERY) for part in used))
 
     @cached_property
     def entry_factors(self) -> Pair:
@@ -153,7 +158,10 @@ class Noise:
         """Scaled residuals at the table's patches."""
         rows, columns = self.entry_factors
         columns = columns * np.sqrt(self.innovations)
-        return self.table.sample_residuals(self.fit, (rows, columns)) / math.sqrt(self.level)
+        return self._sample_residuals((rows, columns)) / math.sqrt(self.level)
+
+    def _sample_residuals(self, factors: Pair) -> Array:
+        return self.table.sample_residuals(self._fit_of(self.table.patches[0]), factors)
 
     @property
     def has_noisy_rows(self) -> bool:
@@ -161,10 +169,11 @@ class Noise:
         rows = self.precisions[0][self.table.active[0]]
         return bool(rows.min() * len(rows) < np.median(rows))
 
-    def residuals(self) -> DataMatrix:
-        """The residuals in standardised units, or their scores."""
-        score = None if self.law is None else self.law.score
-        return self.table.data.residual(self.fit, *roots(self.robust), score)
+    def residuals(self, rows: Array | None = None) -> DataMatrix:
+        """The residuals of all rows or of some, in standardised units, or their scores."""
+        data, at = (self.table.data, EVERY) if rows is None else (self.table.data.rows(rows), rows)
+        factors = roots((self.robust[0][at], self.robust[1]))
+        return data.residual(self._fit_of(at), *factors, self.law.score if self.law else None)
 
     def measured(self, imputing: bool = False, slack: float = 1.0) -> "Noise":
         """With precisions and energy that match the present fit.
@@ -174,14 +183,13 @@ class Noise:
         """
         plain = self.law is None
         view = self.table.data if plain else self.residuals()
-        fit = self.fit if plain and self.fit.right.any() else None
+        fit = self.fit if plain else None
+        fit = fit if fit and fit.right.any() else None
 
         def agreement(precisions: Pair, variances: Array) -> Array:
             rows, columns = sinkhorn.weights(self.table, precisions)
             weights = rows, columns * self.relevance[0]
-            return rare_groups.shared(
-                self.table, self.residuals(), self.linkage, weights, variances
-            )
+            return rare_groups.shared(self.table, self.residuals, self.linkage, weights, variances)
 
         even = sinkhorn.scale(
             self.table,
@@ -238,10 +246,11 @@ class Noise:
         table, offsets = self.table, self.offsets.copy()
         if not table.symmetric:
             offsets[:, 0] += noise_law.stray_offsets(table, self.fit) / table.design[:, 0].max()
-        fit = replace(self, offsets=offsets).fit
+        centred = replace(self, offsets=offsets)
+        fit = centred.fit
 
         def to_unit(precisions: Pair) -> Pair:
-            deviation = noise_law.robust_deviation(table.sample_residuals(fit, roots(precisions)))
+            deviation = noise_law.robust_deviation(centred._sample_residuals(roots(precisions)))
             return precisions[0] / deviation, precisions[1] / deviation
 
         def squares(precisions: Pair) -> Pair:
@@ -254,7 +263,7 @@ class Noise:
         even = sinkhorn.scale(table, squares, start, self.fitted, elasticity=noise_law.ELASTICITY)
         robust = to_unit(even.precisions)
         law = noise_law.learn_law(
-            table.sample_residuals(fit, roots(robust)), noise_law.is_positive(table)
+            centred._sample_residuals(roots(robust)), noise_law.is_positive(table)
         )
         if law is None:
             learnt = replace(self, law=None, robust=table.ones, precisions=start)

@@ -4,6 +4,8 @@ Scaling such a row down to the others' variance would hide the component for goo
 row's own sum of squares alone, while a component adds as much to its products with its fellows.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from cavity.denoising.table import Pair, Table
@@ -19,7 +21,11 @@ _MAX_ROWS, _MAX_COLUMNS, _MAX_ENTRIES = 1000, 8000, 1e6
 
 
 def shared(
-    table: Table, residuals: DataMatrix, linkage: Linkage | None, weights: Pair, variances: Array
+    table: Table,
+    residuals_of: Callable[[Array], DataMatrix],
+    linkage: Linkage | None,
+    weights: Pair,
+    variances: Array,
 ) -> Array:
     """The share of each row's variance that it has in common with other noisy rows."""
     shares, (rows, columns) = np.zeros(len(variances)), map(np.flatnonzero, table.active)
@@ -35,7 +41,7 @@ def shared(
     pivots = rows[:: -(-len(rows) // partners.PIVOTS)]
     read = np.union1d(noisy, pivots)
     needed = columns if linkage is None else linkage.filter.with_parents(columns)
-    block = np.nan_to_num(residuals.entries(read, needed), copy=False)
+    block = np.nan_to_num(residuals_of(read).entries(np.arange(len(read)), needed), copy=False)
     if linkage is not None:
         block = linkage.filter.among(needed)[0].times(block.T).T[:, needed.searchsorted(columns)]
     units = partners.unit_lines(block, np.sqrt(weights[1][columns]))[0]

@@ -10,8 +10,9 @@ from cavity.denoising.table import reciprocal
 from cavity.denoising.whitening import rank as ranks
 from cavity.denoising.whitening import sinkhorn, spectrum, vecchia, whitened
 from cavity.denoising.whitening.noise import Noise
+from cavity.numerics.arrays import in_blocks, scaled_rows
 from cavity.numerics.types import Array
-from cavity.operators.protocol import DataMatrix, LowRank
+from cavity.operators.protocol import DataMatrix, Index, LowRank
 
 _MAX_ROUNDS = 40
 # Variances that still move after this many rounds are swinging, and must move ever more to count.
@@ -144,7 +145,7 @@ class Whitener:
 
     def _next_noise(self, found: Round) -> Noise:
         before = found.noise
-        noise = replace(_refitted(found, np.arange(found.spectrum.ranking.count)), moved=False)
+        noise = replace(_refitted(found, slice(found.spectrum.ranking.count)), moved=False)
         if noise.fitted.rank or before.fitted.rank or before.law or before.has_noisy_rows:
             has_missing = self.table.symmetric or self.table.observed_share < 1
             imputing = has_missing and noise.fitted.rank == before.fitted.rank
@@ -214,30 +215,36 @@ def _not_wild(found: Round) -> Array:
     return np.flatnonzero(is_clear | (is_firm & (entries > _MIN_ENTRIES)))
 
 
-def _refitted(found: Round, kept: Array) -> Noise:
+def _refitted(found: Round, kept: Index) -> Noise:
     """The noise with these of the round's components as its fit, not yet measured."""
     table, gains, ranking = found.noise.table, found.matrix.gains, found.spectrum.ranking
     u, v = (vectors[:, kept] for vectors in found.spectrum.vectors)
-    values, count = found.spectrum.values[kept], len(kept)
-    left = u * np.sqrt(values) * found.spectrum.signs[kept]
-    components = LowRank(left * reciprocal(gains[0])[:, None], found.matrix.signal_of(v))
+    values, count = found.spectrum.values[kept], u.shape[1]
+    left = scaled_rows(u, reciprocal(gains[0]))
+    left *= np.sqrt(values) * found.spectrum.signs[kept]
+    components = LowRank(left, found.matrix.signal_of(v))
     bulk, known = found.noise.bulk.without(count - 1), found.matrix.basis_of(table.design)
     values = values / ranking.level
     strengths, sizes = bulk.strengths(values), (bulk.n, bulk.p)
     sides = []
-    for axis, squares in enumerate((u**2, v**2)):
+    for axis, vectors in enumerate((u, v)):
         own, other = sizes[axis], sizes[1 - axis]
         cosines = bulk.squared_cosines(values, axis).clip(_MIN_PURITY)
         # Of a spike's signal, this much stays in the residuals, in units of one line's noise.
         missed = (strengths + other) * own / strengths**2
         designed = 0 if axis else (known**2).sum(axis=1)
-        leverages, shares = squares.sum(axis=1) + designed, squares @ (1 / cosines)
-        absorbed = np.minimum(squares @ ((1 - missed) / cosines) + designed, leverages)
+        weights = np.ones(count), 1 / cosines, (1 - missed) / cosines, values / other
+        leverages, shares, absorbed, explained = _weighted_squares(vectors, np.array(weights))
+        leverages, absorbed = leverages + designed, np.minimum(absorbed, leverages) + designed
         # Sampling gives each line a share of the components, which is no sign of anything.
         even = min(shares.sum() / table.sizes[axis], 0.9)
-        explained = squares @ values / other
         if axis:
             explained /= found.noise.relevance[0]
         sides.append((leverages, absorbed, (shares - even) / (1 - even), explained))
     fitted = sinkhorn.Leverages(count, found.noise.precisions, *zip(*sides, strict=True))
     return replace(found.noise, offsets=found.matrix.offsets, components=components, fitted=fitted)
+
+
+def _weighted_squares(vectors: Array, weights: Array) -> Array:
+    """For each row of `weights`, every line's sum of squares under it."""
+    return np.hstack(in_blocks(lambda rows: weights @ (vectors[rows] ** 2).T, vectors))

@@ -13,6 +13,7 @@ from cavity.denoising.bulk import Bulk
 from cavity.denoising.table import Pair
 from cavity.denoising.whitening import rank as ranks
 from cavity.numerics.arrays import beside, on_host
+from cavity.numerics.factors import row_squares
 from cavity.numerics.types import Array
 from cavity.operators.protocol import Operator
 
@@ -159,7 +160,7 @@ def triples(operator: Operator, near: Array, symmetric: bool, signal: int) -> tu
             near[:, part] = near[:, part] @ rotation[:, order]
             signs[part] = np.where(values[order] < 0, -1, 1)
         return (near, near), signs
-    far = far / np.linalg.norm(far, axis=0).clip(1e-150)
+    far /= np.sqrt(row_squares(far.T)).clip(1e-150)
     return ((far, near) if axis else (near, far)), signs
 
 

@@ -117,8 +117,9 @@ class Adjusted(Derived):
         sizes = np.abs(other).max(axis=0, initial=0)
         position_fit = aligned((len(sizes), (len(other) + 31) // 32 * 32 + 16), self.dtype)
         position_fit[:, : len(other)] = (other / np.where(sizes, sizes, 1)).T
-        vectors = self.means, *self.oriented(self.factors), own * sizes
-        return *(vector.astype(self.dtype, "C") for vector in vectors), position_fit
+        line_fit = np.multiply(own, sizes, np.empty(own.shape, self.dtype), casting="same_kind")
+        vectors = self.means, *self.oriented(self.factors)
+        return *(vector.astype(self.dtype, "C") for vector in vectors), line_fit, position_fit
 
     def _run(self, rows: slice, columns: slice, out: Array, squares: tuple[Array, ...]) -> None:
         """`squares` are the weights of all lines and positions, and the sums of these ones."""
