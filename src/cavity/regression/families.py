@@ -11,6 +11,7 @@ import numpy as np
 from cavity.algorithms.glm.beliefs import Normal, damped
 from cavity.algorithms.glm.sampling.parameters import Bounds
 from cavity.algorithms.glm.sampling.residuals import Weighting
+from cavity.channels.glm.protocol import Score
 from cavity.numerics.factors import row_squares
 from cavity.numerics.types import Array
 from cavity.regression.design import Design
@@ -47,7 +48,7 @@ class _Sites:
         No sample's curvature is below the share `least` of the mean. A site is true only near its
         own z, and one with no curvature would let a new effect run off without bound.
         """
-        score = self.response.channel.score(self.response.values, z.mean.T, z.variance.T)
+        score = self._score(z)
         curvature = np.maximum(score.curvature.T, _MIN_CURVATURE / (1 + z.variance))
         floor = least * curvature.mean(axis=1, keepdims=True)
         if least:
@@ -59,6 +60,15 @@ class _Sites:
         weighted = self.free.T * weights[:, None]
         self._inverse = np.linalg.inv(np.linalg.cholesky(weighted @ self.free + self._prior))
         self.y, self.weighting = pulls / weights, Weighting(weights, self._inverse @ weighted)
+
+    def _score(self, z: Normal) -> Score:
+        """Until features tell them apart, the samples of a class have one score."""
+        y, parts = self.response.values, (z.mean.T, z.variance.T)
+        first, classes = y.argmax(axis=0), y.argmax(axis=1)
+        if y.shape[1] == 1 or not all(np.allclose(each, each[first][classes]) for each in parts):
+            return self.response.channel.score(y, *parts)
+        once = self.response.channel.score(*(each[first] for each in (y, *parts)))
+        return Score(*(each[classes] for each in once))
 
     def free_coef(self, fitted: Array | float) -> Array:
         """A column for each linear predictor, given what the features have `fitted`."""

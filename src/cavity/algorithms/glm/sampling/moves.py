@@ -10,7 +10,7 @@ import math
 import numpy as np
 from scipy.special import ndtri
 
-from cavity.numerics.compiled import kernel, lean_kernel
+from cavity.numerics.compiled import inlined, kernel, lean_kernel
 from cavity.numerics.types import Array
 
 NOISE, BACKGROUND, VARIANCES, ODDS, CENTRES = 0, 1, 2, 4, 6
@@ -116,7 +116,7 @@ def _sweep(
                 field[i] -= (new - old) * gram[j, i]
 
 
-@lean_kernel
+@inlined
 def _normal_posterior(
     h: float, precision: float, centre: float, variance: float
 ) -> tuple[float, float, float]:
@@ -152,8 +152,7 @@ def _jump(
         return
     chosen = _some_effects(state[SLAB], most, stream)
     count, weight = len(chosen), 1 / parameters[NOISE]
-    for j in chosen:
-        _set(gram, field, state, j, 0.0, int(state[SLAB, j]))
+    # What is drawn is the change of each size, so that the fields are updated only once.
     lower, white = np.zeros((count, count)), np.empty(count)
     for a in range(count):
         row, own = gram[chosen[a]], int(state[SLAB, chosen[a]]) - 1
@@ -164,7 +163,8 @@ def _jump(
             1 / parameters[VARIANCES + own],
         )
         lower[a, a] = math.sqrt(max(left, 0.0) + prior)
-        pull = field[chosen[a]] * weight + prior * parameters[CENTRES + own]
+        gap = parameters[CENTRES + own] - state[EFFECT, chosen[a]]
+        pull = field[chosen[a]] * weight + prior * gap
         white[a] = (pull - _dot(lower[a], white, a)) / lower[a, a]
     if relocates:
         links, h, precision = _summed_out(gram, field, weight, chosen, lower, white)
@@ -178,10 +178,10 @@ def _jump(
             for a in range(count):
                 white[a] -= links[a, new] * effect
     for a in range(count - 1, -1, -1):
-        size = (white[a] + _normal(stream)) / lower[a, a]
+        j, change = chosen[a], (white[a] + _normal(stream)) / lower[a, a]
         for b in range(a):
-            white[b] -= lower[a, b] * size
-        _set(gram, field, state, chosen[a], size, int(state[SLAB, chosen[a]]))
+            white[b] -= lower[a, b] * change
+        _set(gram, field, state, j, state[EFFECT, j] + change, int(state[SLAB, j]))
 
 
 @kernel
@@ -215,10 +215,13 @@ def _summed_out(
         link, row = links[a], gram[chosen[a]]
         for j in range(size):
             link[j] = row[j] * weight
-        for b in range(a):
-            factor, earlier = lower[a, b], links[b]
+        for b in range(0, a, 3):
+            # Three earlier links at a time spare most of the stores.
+            c, d = min(b + 1, a - 1), min(b + 2, a - 1)
+            u, v, w = lower[a, b], lower[a, c] * (c > b), lower[a, d] * (d > c)
+            first, second, third = links[b], links[c], links[d]
             for j in range(size):
-                link[j] -= factor * earlier[j]
+                link[j] -= u * first[j] + v * second[j] + w * third[j]
         factor, pull = 1 / lower[a, a], white[a]
         for j in range(size):
             link[j] *= factor
