@@ -106,3 +106,14 @@ def test_a_panel_of_another_ancestry_counts_for_less_or_is_refused(people):
     assert r_squared(fit.coef, people[5000:], value[5000:]) > 0.08
     with pytest.raises(ValueError, match="a panel of the study's ancestry"):
         cavity.regress_summary(z, others, 5000)
+
+
+@pytest.mark.parametrize("caution", [0.15, 5.0])
+def test_a_misjudged_noise_neither_runs_away_nor_hides_all_effects(caution, monkeypatch):
+    monkeypatch.setattr(windows, "_CAUTION", caution)
+    rng = np.random.default_rng(0)
+    x = linked(8000, 700, rng, switch=0.005)
+    y, value, _ = trait(x, 15, 0.1, rng)
+    fit = cavity.regress_summary(z_scores(x[500:], y[500:]), x[:100], 7500)
+    assert 0.025 < fit.heritability < 0.25
+    assert r_squared(fit.coef, x[100:500], value[100:500]) > 0

@@ -30,6 +30,12 @@ _TYPICAL_PANEL, _MAX_RIDGE = 500, 0.5
 _SPREAD_EVERY = 3
 # Too little noise feeds on itself, as false effects add to the mismatch. Too much costs little.
 _CAUTION = 1.3
+# Sound fits explain up to 1.5 times what the LD scores say, whose error is about √markers.
+_RUNAWAY, _CHANCE, _MAX_FITS = 2.0, 2.0, 6
+_HOPELESS = (
+    "The z-scores contradict the reference's correlations too often for any fit. Check the alleles "
+    "and the markers' order, and use a panel of the study's ancestry, with some hundreds of people."
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,14 @@ class _Window(NamedTuple):
     places: Array
     is_core: Array
     is_wrong: Array
+    strength: float
+    """About n h² of the core."""
+
+    def with_noise(self, factor: float) -> "_Window":
+        """With what the panel adds to it multiplied. The old Gram matrix is used up."""
+        noise = 1 + factor * (self.noise - 1)
+        self.gram[:] *= self.noise[0] / noise[0]
+        return self._replace(noise=noise)
 
 
 @dataclass(frozen=True)
@@ -84,10 +98,7 @@ class Study:
             people = people if len(z) >= 2000 else max(people / 3, _TYPICAL_PANEL)
         found = mismatch(reference, z, people)
         if found.is_hopeless:
-            raise ValueError(
-                "The z-scores contradict the reference's correlations too often for any fit. Check "
-                "the alleles and the markers' order, and use a panel of the study's ancestry."
-            )
+            raise ValueError(_HOPELESS)
         ridge = max(found.variance / (1 + found.variance), 1 / found.people)
         return cls(z, samples, reference, found.people, min(ridge, _MAX_RIDGE), people)
 
@@ -108,8 +119,34 @@ class Study:
             start = stop
 
     def _fit(self, edges: list[int], flank: int, rounds: int, rng: np.random.Generator) -> Stretch:
-        n, is_exact = self.samples, self.panel == np.inf and edges == [0, len(self.z)]
+        """A panel's noise is known only roughly, so the fit is held against the LD scores' figure.
+
+        With too little noise false effects feed on each other, and with too much none is found.
+        """
+        is_exact = self.panel == np.inf and edges == [0, len(self.z)]
         windows = [self._window(slice(*core), flank, is_exact) for core in pairwise(edges)]
+        expected = sum(each.strength for each in windows)
+        inflation = np.mean(np.concatenate([each.z for each in windows]) ** 2) - 1
+        chance, factor = _CHANCE * np.sqrt(edges[-1] - edges[0]), 1.0
+        for left in reversed(range(_MAX_FITS)):
+            stretch = self._sampled(windows, is_exact, rounds, rng)
+            found = self.samples * stretch.explained.mean()
+            added = np.mean([each.noise[0] for each in windows]) - 1
+            if self.panel < np.inf and found > _RUNAWAY * expected + chance:
+                factor = 1.6
+            elif factor <= 1 and found < (expected - 3 * chance) / 3 and added > inflation / 3:
+                factor = 0.75
+            else:
+                break
+            if not left and factor > 1:
+                raise ValueError(_HOPELESS)
+            windows = [each.with_noise(factor) for each in windows]
+        return stretch
+
+    def _sampled(
+        self, windows: list[_Window], is_exact: bool, rounds: int, rng: np.random.Generator
+    ) -> Stretch:
+        n = self.samples
         ends = np.cumsum([0, *(len(each.z) for each in windows)])
         jumps = 3 * JUMPS if len(windows) == 1 else JUMPS // 2
         blocks = [
@@ -117,7 +154,7 @@ class Study:
             for span, each in zip(pairwise(ends), windows, strict=True)
         ]
         z, noise, places, is_core, is_wrong = map(
-            np.concatenate, list(zip(*windows, strict=True))[1:]
+            np.concatenate, list(zip(*windows, strict=True))[1:-1]
         )
         shares = is_core * noise / n
         data = CrossProducts(blocks, (np.sqrt(n) * z / noise)[None], np.array([n]), shares=shares)
@@ -160,7 +197,8 @@ class Study:
         """
         places = np.arange(max(core.start - flank, 0), min(core.stop + flank, len(self.z)))
         gram, z, ridge = self.reference.correlations(places), self.z[places], self.ridge + 1e-9
-        strength = _CAUTION * min(signal(gram, z, self.people), self.samples)
+        whole = min(signal(gram, z, self.people), self.samples)
+        strength = _CAUTION * whole
         # Where effects are many, a small panel's own chance correlations already stand for that
         # noise. Counted twice, it would leave no part of the z-scores for the effects.
         chance = min(1 / self.panel, 2 / self.people)
@@ -179,7 +217,8 @@ class Study:
         checked = z if self.panel == np.inf else without_swaps(gram, z, noise)
         gram *= self.samples / noise
         is_core = (core.start <= places) & (places < core.stop)
-        return _Window(gram, checked, np.full(len(z), noise), places, is_core, checked != z)
+        fields = checked, np.full(len(z), noise), places, is_core, checked != z
+        return _Window(gram, *fields, whole * is_core.mean())
 
 
 def _is_sound(gram: Array, ridge: float, z: Array, most: float) -> bool:
