@@ -63,18 +63,9 @@ def test_the_walk_finds_each_cell_type_in_both_batches(walk):
     cells = pd.crosstab(shown["adata"].obs["cavity_group"], shown["adata"].obs["batch"])
     assert cells.shape == (4, 2) and cells.min(axis=None) > 40
     assert (shown["fit"].rank, shown["uncorrected"].rank) == (3, 4)
-
-
-def test_the_walk_joins_10x_folders_into_the_file_that_it_starts_from(tmp_path, monkeypatch):
-    scanpy = pytest.importorskip("scanpy")
-    monkeypatch.chdir(tmp_path)
-    run_command("python examples/walk_files.py single-cells")
-    whole = scanpy.read_h5ad(Path("cells.h5ad").rename("whole.h5ad"))
-    Path("join.py").write_text(blocks(ROOT / "docs" / "single-cells.md", "py")[0], encoding="utf-8")
-    runpy.run_path("join.py")
-    joined = scanpy.read_h5ad("cells.h5ad")[whole.obs_names + "-" + whole.obs["batch"].astype(str)]
-    assert list(joined.obs["batch"]) == list(whole.obs["batch"])
-    assert (joined.X != whole.X).nnz == 0
+    names = shown["adata"].obs_names + "-" + shown["adata"].obs["batch"].astype(str)
+    from_folders = pd.read_csv("out/groups.csv", index_col=0)["group"][names]
+    assert np.mean(from_folders.to_numpy() == shown["fit"].groups().labels) > 0.99
 
 
 def test_the_walk_puts_one_true_variant_in_each_credible_set(walk):

@@ -165,7 +165,7 @@ def test_every_form_of_neighbours_gives_the_functions_result(data, source, is_gr
         ("rna.csv --neighbours short.csv", "not a number for these samples: 'c399'"),
         ("rna.csv --neighbours line.csv", "If its one column is a coordinate"),
         ("rna.csv protein.csv --counts-in dna", "the assays are 'rna', 'protein'"),
-        ("rna.csv second.csv", "same features of other samples"),
+        ("a=rna.csv b=second.csv", "same features of other samples"),
     ],
 )
 def test_refusals_name_the_cause_and_write_nothing(arguments, message, capsys):

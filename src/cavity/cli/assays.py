@@ -5,50 +5,58 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from cavity.cli.inputs import read_input
-from cavity.denoising.side.pairing import Samples, measured_assays
+from cavity.cli.inputs import setting_apart
+from cavity.denoising.side.pairing import Samples, measured_assays, without_guides
 from cavity.files.annotations import by_heading
-from cavity.files.assays import holds_assays
+from cavity.files.assays import holds_assays, several_files
 from cavity.files.dataset import Dataset
-from cavity.files.messages import quoted
+from cavity.files.messages import listed
 from cavity.files.options import Options
-from cavity.files.reading import is_table
-from cavity.files.text import is_compressed
+from cavity.files.reading import read_with
+from cavity.files.runs import are_runs, stem
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """The files of data. Each is an assay, unless they are the chromosomes of one genome."""
+    """The files of data: assays of the same samples, runs on other samples, or chromosomes."""
 
     paths: list[Path]
     names: list[str] | None
-    """None if the files name their own assays, or hold just one."""
+    """None unless the user has named an assay."""
 
     @staticmethod
     def of(files: Sequence[Path]) -> "Inputs":
         """From arguments of the form FILE or NAME=FILE."""
         pairs = [_named(file) for file in files]
         paths = [path for _, path in pairs]
-        if not any(name for name, _ in pairs) and (len(paths) == 1 or not holds_assays(paths)):
+        if not any(name for name, _ in pairs):
             return Inputs(paths, None)
         if len({path.resolve() for path in paths}) < len(paths):
             raise ValueError("A file is given twice, but each is one assay. Give it once.")
-        return Inputs(paths, [*by_heading((name or _stem(path), path) for name, path in pairs)])
+        return Inputs(paths, [*by_heading((name or stem(path), path) for name, path in pairs)])
 
     def read(
         self, options: Options, sources: Sequence[str], counts: Sequence[str] = ()
     ) -> dict[str, Dataset]:
         """`sources` may name columns of the first table. `counts` names assays of raw counts."""
-        if self.names is None and is_table(self.paths[0]):
-            assays = {_stem(self.paths[0]): read_input(self.paths, options, sources)}
-        elif self.names is None:
-            assays = measured_assays(self.paths, None, options)
+
+        def options_for(name: str, path: Path, has_sources: bool) -> Options:
+            own = replace(options, counts=True) if name in counts else options
+            return setting_apart(own, path, sources if has_sources else ())
+
+        first = self.paths[0]
+        if self.names is not None:
+            named = zip(self.names, self.paths, strict=True)
+            assays = {n: read_with(path, options_for(n, path, path is first)) for n, path in named}
+            if len(assays) > 1 and are_runs([*assays.values()], by_barcodes=True):
+                raise ValueError(
+                    f"{listed([*assays])} have the same features of other samples, but NAME=FILE "
+                    "names an assay. Leave the names out, and each file is a batch."
+                )
+        elif len(self.paths) > 1 and holds_assays(self.paths):
+            assays = without_guides(several_files(self.paths, options_for))
         else:
-            assays = {}
-            for name, path in zip(self.names, self.paths, strict=True):
-                own = replace(options, counts=True) if name in counts else options
-                assays[name] = read_input([path], own, () if assays else sources)
-            _refuse_parts(assays)
+            assays = measured_assays(self.paths, None, options_for(stem(first), first, True))
         return {n: each.with_counts(True) if n in counts else each for n, each in assays.items()}
 
 
@@ -75,27 +83,3 @@ def _named(argument: Path) -> tuple[str, Path]:
     if sign and name.isidentifier() and rest and not argument.exists():
         return name, Path(rest).expanduser()
     return "", argument
-
-
-def _stem(path: Path) -> str:
-    path = path.resolve() if path.name in ("", "..") else path
-    return (Path(path.stem) if is_compressed(path) else path).stem
-
-
-def _refuse_parts(assays: Mapping[str, Dataset]) -> None:
-    """Runs of one assay on other samples can share a few barcodes by chance."""
-
-    def shared(names: list[Any]) -> float:
-        sets = [set() if each is None else set(each.tolist()) for each in names]
-        return len(sets[0] & sets[1]) / max(min(map(len, sets)), 1)
-
-    (first, one), *others = assays.items()
-    for name, other in others:
-        is_named = one.sample_names is not None and other.sample_names is not None
-        is_apart = is_named and shared([one.sample_names, other.sample_names]) < 0.1
-        if is_apart and shared([one.feature_names, other.feature_names]) > 0.9:
-            raise ValueError(
-                f"{quoted(first)} and {quoted(name)} have the same features of other samples, but "
-                "several files are taken as assays of the same samples. Join them into one file, "
-                "and give --batch."
-            )

@@ -64,7 +64,8 @@ def denoise(
     files
         A table, .bed, .pgen, VCF, EIGENSTRAT, .h5ad, .h5mu, 10x folder or .h5, .mtx, Zarr, Parquet,
         workbook, .npy or .npz, with samples in rows. Several files are assays of the same samples,
-        named by their stems or as NAME=FILE. Genotypes may come as one file for each chromosome.
+        named by their stems or as NAME=FILE. With the same features of other samples, as 10x
+        runs have, they are batches. Genotypes may come as one file for each chromosome.
     out
         The folder for scores.csv, samples.csv, loadings.csv, fit.cavity, report.html and more.
     rank

@@ -25,15 +25,19 @@ def read_input(
     files: Sequence[Path], options: Options, sources: Sequence[str] = (), device: str | None = None
 ) -> Dataset:
     """Read the data. A column of a table that one of `sources` names is not taken as a feature."""
-    own = [name for path, names in map(split_source, sources) if path is None for name in names]
-    if own and not options.transpose and options.long is None and is_table(files[0]):
-        options = replace(options, apart=(*options.apart, *own))
-    dataset = read_with(files, options)
+    dataset = read_with(files, setting_apart(options, files[0], sources))
     if device is None:
         return dataset
     from cavity.operators.convert import on_device
 
     return replace(dataset, matrix=on_device(dataset.matrix, device))
+
+
+def setting_apart(options: Options, file: Path, sources: Sequence[str]) -> Options:
+    own = [name for path, names in map(split_source, sources) if path is None for name in names]
+    if own and not options.transpose and options.long is None and is_table(file):
+        return replace(options, apart=(*options.apart, *own))
+    return options
 
 
 def input_files(files: Sequence[Path], options: Options, sources: Sequence[str]) -> list[Path]:

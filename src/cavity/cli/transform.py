@@ -24,7 +24,7 @@ from cavity.denoising.notes import outlier_note
 from cavity.denoising.side.pairing import for_assay
 from cavity.files.dataset import Dataset
 from cavity.files.messages import counted, listed
-from cavity.files.new_rows import for_new_rows, matched_rows
+from cavity.files.new_rows import for_new_rows, matched_rows, with_runs
 from cavity.files.options import DEFAULTS, Options
 from cavity.files.saving import load, saved_file
 from cavity.files.writing import nearest_folder, output_folder
@@ -59,6 +59,7 @@ def transform(
         The covariates of the new samples, if the fit removed any.
     batch
         Their batches, if the fit had any. These may be new ones.
+        If the fitted files were its batches, so are these.
     neighbours
         Their coordinates, or their graph among each other.
     json
@@ -126,7 +127,7 @@ def _read(result: Any, inputs: Inputs, options: Options, sources: list[str]) -> 
         fit = fits[name]
         with for_assay(name):
             bounds = fit.calibration.bounds if isinstance(fit, Fit) else None
-            dataset = matched_rows(fit, dataset, options, bounds)
+            dataset = matched_rows(fit, with_runs(fit, dataset, inputs.paths), options, bounds)
         if fit.feature_names is not None and dataset.feature_names is None:
             dataset = dataset.noting("The new features have no names, and were taken in order.")
         assays[name] = dataset

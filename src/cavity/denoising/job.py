@@ -37,7 +37,8 @@ def denoise(
         sparse matrix, DataFrame, AnnData, torch tensor, Dask array or path. It is not changed.
         A symmetric matrix gets the symmetric model. A dict of such inputs is several assays of the
         same samples, which are matched by name, or else by position. So are a MuData, a list of
-        files, and an .h5mu file or 10x output with several.
+        files, and an .h5mu file or 10x output with several. Files with the same features of other
+        samples, such as 10x runs, are stacked, and each is a batch unless `batch` names others.
     rank
         The number of components. By default, as many as stand out of the noise.
     seed

@@ -74,13 +74,14 @@ class JointFit(Fit):
         return block
 
     def _from_files(self, paths: Any) -> dict[str, Dataset]:
-        from cavity.files.new_rows import for_new_rows, matched_rows
+        from cavity.files.new_rows import for_new_rows, matched_rows, with_runs
 
         found = measured_assays(paths, None, for_new_rows(DEFAULTS))
         for name in found.keys() & self.assays.keys():
             fit = self.assays[name]
             with for_assay(name):
-                found[name] = matched_rows(fit, found[name], DEFAULTS, fit.calibration.bounds)
+                rows = with_runs(fit, found[name], paths)
+                found[name] = matched_rows(fit, rows, DEFAULTS, fit.calibration.bounds)
         return found
 
     def project(

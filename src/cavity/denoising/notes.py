@@ -8,7 +8,7 @@ from cavity.denoising.fit import Fit
 from cavity.denoising.inference.message_passing import MAX_COMPONENTS
 from cavity.denoising.locality import Locality
 from cavity.denoising.preparation import Prepared
-from cavity.files.dataset import Dataset
+from cavity.files.dataset import RUN, RUNS_NOTE, Dataset
 from cavity.files.messages import counted, listed
 from cavity.numerics.types import Array
 
@@ -19,6 +19,9 @@ _LINKED_SHARE = 0.05
 def notes(fit: Fit, prepared: Prepared, rank: int | None) -> Iterator[str]:
     dataset, diagnostics = prepared.dataset, fit.diagnostics
     yield from dataset.notes
+    files, batches = dataset.sample_annotations.get(RUN), prepared.known.batches
+    if files is not None and set(files.tolist()) == set(batches):
+        yield f"{RUNS_NOTE}: {listed(batches)}."
     if len(columns := diagnostics.constant_columns):
         which = _listed(columns, dataset.feature_names)
         yield f"Constant or empty columns get loadings of 0: {which}."

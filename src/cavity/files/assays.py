@@ -1,6 +1,6 @@
 """Several assays of the same samples, as one Dataset each."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ from cavity.files.messages import within
 from cavity.files.objects import are_paths, dataset_with
 from cavity.files.options import DEFAULTS, Options
 from cavity.files.reading import holds_genotypes, read_assays
-from cavity.files.text import is_compressed, suffix
+from cavity.files.runs import are_runs, run_names, stacked, stem
+from cavity.files.text import suffix
 from cavity.numerics.optional import is_instance
 
 
@@ -35,7 +36,8 @@ def as_assays(
     x
         A dict of anything that `as_dataset` takes, a MuData, an .h5mu file, 10x output (whose
         assays are named rna, protein, atac and crispr), or a list of files, which are named by
-        their stems. Any other input is one assay.
+        their stems. Files with the same features of different samples are stacked instead. Any
+        other input is one assay.
     counts
         Whether the entries are raw counts: for all assays, or for some by name.
     options
@@ -58,9 +60,11 @@ def as_assays(
     if not isinstance(counts, Mapping) and counts is not None:
         options = replace(options, counts=counts)
 
+    def own(name: str, **changes: Any) -> Options:
+        return replace(options, counts=asked.get(name, options.counts), **changes)
+
     def one(name: str, item: Any, **changes: Any) -> Dataset:
-        own = replace(options, counts=asked.get(name, options.counts), **changes)
-        return dataset_with(item, own)
+        return dataset_with(item, own(name, **changes))
 
     if isinstance(x, Mapping):
         assays = {str(name): one(name, item) for name, item in x.items()}
@@ -71,14 +75,14 @@ def as_assays(
     elif not are_paths(x):
         assays = {"data": one("data", x)}
     elif len(paths := _paths(x)) > 1 and holds_assays(paths):
-        named = by_heading((_stem(path), path) for path in paths)
-        assays = {name: one(name, path) for name, path in named.items()}
+        found = several_files(paths, lambda name, *_: own(name))
+        assays = {name: one(name, each) for name, each in found.items()}
     elif names := _modalities(paths[0]):
         chosen = names if options.key is None else [options.key]
         assays = {name: one(name, paths[0], key=name) for name in chosen}
     else:
         found = read_assays(paths, options)
-        assays = {name or _stem(paths[0]): one(name, each) for name, each in found.items()}
+        assays = {name or stem(paths[0]): one(name, each) for name, each in found.items()}
     if not assays:
         raise ValueError("There is no assay. Give at least one matrix.")
     if unknown := [name for name in asked if name not in assays]:
@@ -90,8 +94,33 @@ def _paths(x: Any) -> list[Path]:
     return [Path(path).expanduser() for path in (x if isinstance(x, list | tuple) else [x])]
 
 
-def _stem(path: Path) -> str:
-    return (Path(path.stem) if is_compressed(path) else path).stem
+def several_files(
+    paths: list[Path], options_for: Callable[[str, Path, bool], Options]
+) -> dict[str, Dataset]:
+    """Runs of the same assays on other samples, which are stacked, or else one assay each.
+
+    `options_for` takes a file's stem, its path, and whether it describes samples of its own.
+    """
+    named = by_heading((stem(path), path) for path in paths)
+    names = run_names(paths)
+    used = [options_for(name, path, path is paths[0]) for name, path in named.items()]
+    found = [as_assays(path, None, own) for path, own in zip(paths, used, strict=True)]
+    files = list(zip(named, paths, used, found, strict=True))
+    if not are_runs([next(iter(assays.values())) for assays in found]):
+        return {
+            name: dataset_with(path if len(assays) > 1 else next(iter(assays.values())), own)
+            for name, path, own, assays in files
+        }
+    richest = max(found, key=len)
+    first = next(iter(richest))
+    runs: dict[str, dict[str, Dataset]] = {}
+    for run, (name, path, own, assays) in zip(names, files, strict=True):
+        if (wanted := options_for(name, path, True)) != own:
+            assays = as_assays(path, None, wanted)
+        # The first assays have the same features, whatever a file calls its own.
+        for assay, dataset in zip([first, *list(assays)[1:]], assays.values(), strict=True):
+            runs.setdefault(assay, {})[run] = dataset
+    return {assay: stacked(parts) for assay, parts in runs.items()}
 
 
 def _modalities(path: Path) -> list[str]:

@@ -16,6 +16,9 @@ PER_SAMPLE = ("sample_names", "families")
 PER_FEATURE = ("feature_names", "alleles", "chromosomes", "positions")
 FRAME_INDEX = "(index)"
 """The annotation that holds a DataFrame's index where a column names the samples instead."""
+RUN = "(file)"
+"""The annotation that names each sample's file, where several were stacked."""
+RUNS_NOTE = "Each file was taken as a batch"
 
 
 def strings(values: Iterable[object]) -> Array:

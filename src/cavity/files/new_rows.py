@@ -2,15 +2,16 @@
 
 import warnings
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
-from cavity.files.dataset import Dataset
+from cavity.files.dataset import RUN, RUNS_NOTE, Dataset
 from cavity.files.matching import FLIPPED, UNMATCHED, Described, align
 from cavity.files.messages import counted
 from cavity.files.missing_codes import ZEROS_NOTE, resolve_codes
-from cavity.files.objects import dataset_with
+from cavity.files.objects import are_paths, dataset_with
 from cavity.files.options import DEFAULTS, Options
 from cavity.numerics.optional import is_instance
 from cavity.numerics.types import Array
@@ -44,6 +45,7 @@ def rows_for(
         if typed := dict.fromkeys(headings.intersection(x.columns), "category"):
             x = x.astype(typed)
     dataset = dataset_with(x, for_new_rows(replace(DEFAULTS, counts=counts)))
+    dataset = with_runs(fit, dataset, x)
     if isinstance(x, Dataset):
         matched = _aligned(fit, dataset)
     else:
@@ -52,6 +54,20 @@ def rows_for(
         if UNMATCHED in note:
             warnings.warn(note, stacklevel=3)
     return matched
+
+
+def with_runs(fit: Fitted, dataset: Dataset, source: Any) -> Dataset:
+    """New files are batches, even a single one, if and only if the fitted files were."""
+    annotations = dataset.sample_annotations
+    if not any(note.startswith(RUNS_NOTE) for note in fit.notes):
+        others = {heading: each for heading, each in annotations.items() if heading != RUN}
+        return replace(dataset, sample_annotations=others)
+    if RUN in annotations or not are_paths(source):
+        return dataset
+    from cavity.files.runs import run_names, stacked
+
+    path = Path(source[0] if isinstance(source, list | tuple) else source).expanduser()
+    return stacked({run_names([path])[0]: dataset})
 
 
 def matched_rows(

@@ -80,7 +80,8 @@ def read(paths: PathLike | Sequence[PathLike], **options: Any) -> Dataset:
     Parameters
     ----------
     paths
-        A file in any supported format, or a list of genotype files with the same samples.
+        A file in any supported format, or a list of genotype files with the same samples. Other
+        files with the same features of different samples are stacked.
     **options
         The reading options of `cavity denoise`, such as `transpose`, `missing`, `keep` and `maf`.
         `cavity.files.options.Options` describes them all.
@@ -112,6 +113,16 @@ def read(paths: PathLike | Sequence[PathLike], **options: Any) -> Dataset:
 
 
 def read_with(paths: PathLike | Sequence[PathLike], options: Options) -> Dataset:
+    files = [] if isinstance(paths, str | os.PathLike) else list(map(_source, paths))
+    if len(files) > 1 and not any(map(holds_genotypes, files)):
+        from cavity.files.runs import are_runs, run_names, stacked
+
+        if not are_runs(parts := [read_with(path, options) for path in files]):
+            raise ValueError(
+                f"{len(files)} files were given, but only genotype files can be joined, or files "
+                "that name the same features and different samples. Give one file."
+            )
+        return stacked(dict(zip(run_names(files), parts, strict=True)))
     return _finished(_one_assay(paths, _joined(paths, options), options), options)
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cavity.files.dataset import Dataset
+from cavity.files.dataset import RUN, Dataset
 from cavity.files.messages import counted, listed, quoted
 from cavity.files.saving import savable
 from cavity.numerics import checks
@@ -68,8 +68,9 @@ def known_for_new_rows(
 
 
 def batch_labels(batch: Any, dataset: Dataset) -> Array | None:
+    """Without `batch`, each of several stacked files is one."""
     if batch is None:
-        return None
+        return dataset.sample_annotations.get(RUN)
     from cavity.files.covariates import sample_labels
 
     return sample_labels(batch, dataset)

@@ -114,15 +114,22 @@ def as_assays(x: Any) -> dict[str, Any]:
 def measured_assays(
     paths: Any, counts: bool | Mapping[str, bool] | None = None, options: Options = DEFAULTS
 ) -> dict[str, Dataset]:
-    """The assays in files. Which guide a cell of 10x output received is a design, and no assay."""
     from cavity.files import assays
 
-    found = assays.as_assays(paths, counts, options)
-    if "crispr" in found and len(found) > 1 and not assays.holds_assays(paths):
-        del found["crispr"]
-        first = next(iter(found))
-        found[first] = found[first].noting("The CRISPR guides were left out.")
-    return found
+    return without_guides(assays.as_assays(paths, counts, options))
+
+
+def without_guides(assays: dict[str, Dataset]) -> dict[str, Dataset]:
+    """Which guide a cell of 10x output received is a design, and no assay."""
+    from cavity.files.tenx import ASSAY
+
+    if "crispr" not in assays or len(assays) == 1:
+        return assays
+    if ASSAY not in assays["crispr"].feature_annotations:
+        return assays
+    rest = {name: each for name, each in assays.items() if name != "crispr"}
+    first = next(iter(rest))
+    return rest | {first: rest[first].noting("The CRISPR guides were left out.")}
 
 
 @contextmanager

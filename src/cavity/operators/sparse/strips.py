@@ -21,7 +21,7 @@ _MIN_PIECE = 12
 
 
 class Strips(NamedTuple):
-    """A run's lines, in bands, each cut into `count` strips. Piece number k begins at `starts[k]`.
+    """A run's lines, in bands, each cut into `strips`. Piece number k begins at `starts[k]`.
 
     An entry's place in its strip is `indices & mask`.
     """
@@ -31,7 +31,7 @@ class Strips(NamedTuple):
     values: Array
     first: int
     last: int
-    count: int
+    strips: int
     mask: int
 
     @staticmethod
