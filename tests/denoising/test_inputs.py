@@ -13,6 +13,7 @@ import cavity
 from benchmarks.planted import clusters, error, mirrored, planted, sparse, with_gaps
 from cavity.files.objects import as_dataset
 from cavity.files.selection import with_features
+from cavity.operators.convert import as_matrix
 from cavity.operators.tiled import TiledMatrix
 
 X = planted(0, 200, 300, [3, 2.5], scores=clusters)[0]
@@ -253,3 +254,43 @@ def test_a_code_for_missing_values_is_refused_in_any_column():
     x[::3, 1] = -999
     with pytest.raises(ValueError, match="--missing -999"):
         cavity.denoise(x)
+
+
+def _with_peak(x):
+    cavity.denoise(x)
+    tracemalloc.start()
+    fit = cavity.denoise(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return fit, peak
+
+
+def test_a_tall_job_of_high_rank_holds_little_more_than_its_results(monkeypatch):
+    rng = np.random.default_rng(0)
+    u, v = rng.standard_normal((40_000, 40)), rng.standard_normal((40, 200))
+    x = (0.06 * u @ v + rng.standard_normal((40_000, 200))).astype(np.float32)
+    widths, product = [], TiledMatrix.product
+    monkeypatch.setattr(
+        TiledMatrix, "product", lambda *a: widths.append(a[1].shape[1]) or product(*a)
+    )
+    fit, peak = _with_peak(x)
+    # Five arrays are the results. The rest is the 8-bit copy and vectors along the rows.
+    assert fit.rank == 40 and peak < 8.5 * fit.scores.nbytes
+    assert sum(width >= 40 for width in widths) <= 2 * 3
+
+
+@pytest.mark.parametrize("shape", [(2000, 5000), (5000, 2000)])
+def test_as_much_is_copied_to_bytes_as_leaves_room(shape, monkeypatch):
+    monkeypatch.setattr("cavity.operators.tiled._MIN_LARGE", 0)
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    view = as_matrix(x).standardized(np.zeros(shape[1]), np.ones(shape[1]))
+    tracemalloc.start()
+    fast = view.compact_beside(0.3 * x.nbytes - 0.7 * x.size, 0)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert 0.7 * x.size <= held < 0.8 * x.size
+    for side, a in enumerate((x.T, x)):
+        block = np.ones((a.shape[1], 3))
+        assert np.std(fast.product(block, side) - a @ block) < 0.03 * np.std(a @ block)
+        back = a.T @ (a @ block)
+        assert np.std(fast.gram_product(block, side) - back) < 0.03 * np.std(back)

@@ -15,7 +15,6 @@ from cavity.denoising.preparation import prepare
 from cavity.denoising.side.aligning import aligned
 from cavity.denoising.side.hidden import Residual
 from cavity.denoising.side.known import Known
-from cavity.denoising.whitening.comparison import Result
 from cavity.denoising.whitening.rank import identifiable
 from cavity.denoising.whitening.rounds import UnstableImputationError
 from cavity.files.dataset import Dataset
@@ -49,7 +48,7 @@ class Assay:
         self._rank = rank
         n, p = self.prepared.table.data.shape
         self._hidden, self._followed = LowRank(np.zeros((n, 0)), np.zeros((p, 0))), 0
-        self._state: Result | Solution
+        self._state: message_passing.Whitening | Solution
         self._solution: Solution | None = None
         try:
             if not self.prepared.mostly_missing:

@@ -16,7 +16,7 @@ from cavity.numerics.types import Array
 _SURPRISE = 13
 # The chance that a study of ordinary rows has one named for its noise.
 _FALSE_ALARM = 0.01
-_MAX_ROWS = 20_000
+_MAX_ROWS = 10_000
 
 
 class RowNoise(NamedTuple):

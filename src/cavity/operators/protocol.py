@@ -241,9 +241,9 @@ class DataMatrix(Operator):
         for start, stop in pairwise(edges):
             yield self.columns(start, stop).matmat(block[start:stop])
 
-    def affords_copy(self, beside: float) -> bool:
-        """Whether `compact`'s copy and `beside` more bytes come to at most 0.3 of a large input."""
-        return True
+    def compact_beside(self, others: float, least: float) -> "DataMatrix":
+        """`compact`, with a copy that leaves room for `others` bytes in 0.3 of a large input."""
+        return self.compact(least)
 
     def compact(self, least: float = 3e7, copy: bool = True) -> "DataMatrix":
         """The form that is fastest for many products, at a rounding error far below its entries.

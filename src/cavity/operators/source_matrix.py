@@ -107,11 +107,6 @@ class SourceMatrix(Sided, DataMatrix):
         other.triangular = self.shape[0] == self.shape[1]
         return other
 
-    def affords_copy(self, beside: float) -> bool:
-        entries, size = self.shape[0] * self.shape[1], getattr(self.stored(), "nbytes", 0)
-        copy = 0.52 * entries if self.triangular else entries
-        return entries < 3e7 or size < 4 * entries or copy + beside <= 0.3 * size
-
     def compact(self, least: float = 3e7, copy: bool = True) -> Self:
         entries = self.shape[0] * self.shape[1]
         if entries < max(least, 1):

@@ -7,9 +7,13 @@ from cavity.numerics.types import Array
 from cavity.operators.dense.gram import FilteredView, View, cheapest
 from cavity.operators.dense.products import Products
 from cavity.operators.filters import Filter
-from cavity.operators.indexing import checked
-from cavity.operators.protocol import DataMatrix, Product
+from cavity.operators.indexing import checked, positions
+from cavity.operators.out_of_core.partitioned import InMemory, PartitionedOperator
+from cavity.operators.protocol import EVERY, DataMatrix, Product
 from cavity.operators.source_matrix import SourceMatrix
+
+# The copy of fewer entries is small beside the interpreter itself.
+_MIN_LARGE = 3e7
 
 
 class TiledMatrix(SourceMatrix):
@@ -21,6 +25,23 @@ class TiledMatrix(SourceMatrix):
         other = shallow_copy(super().compact(least, copy))
         other._may_round = self.shape[0] * self.shape[1] >= max(least, 1)
         return other
+
+    def compact_beside(self, others: float, least: float) -> Self:
+        entries, size = self.shape[0] * self.shape[1], getattr(self.stored(), "nbytes", 0)
+        share = (0.3 * size - others) / (0.52 * entries if self.triangular else entries)
+        if share >= 1 or entries < _MIN_LARGE or size < 4 * entries:
+            return self.compact(least)
+        # So little room means a narrow matrix, which is served by its Gram matrix.
+        if share < 0.5 or self.triangular:
+            return self.compact(least, copy=False)
+        axis = int(self.shape[1] > self.shape[0])
+        cut = int(share * self.shape[axis])
+        spans = slice(0, cut), slice(cut, self.shape[axis])
+        first, rest = (self.select(EVERY, at) if axis else self.select(at, EVERY) for at in spans)
+        parts = InMemory([first.compact(0), rest])
+        return self._with_products(
+            PartitionedOperator(parts, [*map(positions, spans)], self.shape, axis)
+        )
 
     def gram(self, side: int, weights: Array) -> Product:
         return self._cheapest(super().gram(side, weights), self.view, side, weights)

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from cavity.numerics.arrays import beside, is_on_host, scaled_rows, times
 from cavity.numerics.types import Array
 from cavity.operators.protocol import LowRank, Operator, Product
@@ -42,12 +44,17 @@ class Scaled(_Wrapper):
     """diag(row_factors) @ operator @ diag(column_factors)."""
 
     def __init__(self, operator: Operator, row_factors: Array, column_factors: Array) -> None:
+        # Rows are mostly the long side, and mostly alike.
+        self._even = bool(len(row_factors) and (row_factors == row_factors[0]).all())
+        if self._even:
+            row_factors, column_factors = np.ones(len(row_factors)), column_factors * row_factors[0]
         super().__init__(operator, row_factors[:, None], column_factors[:, None])
 
     def product(self, block: Array, side: int) -> Array:
         near, far = self._near_and_far(block, side)
-        image = self.operator.product(scaled_rows(block, near[:, 0]), side)
-        return scaled_rows(image, far[:, 0], in_place=True)
+        block = block if self._even and not side else scaled_rows(block, near[:, 0])
+        image = self.operator.product(block, side)
+        return image if self._even and side else scaled_rows(image, far[:, 0], in_place=True)
 
     def gram(self, side: int, weights: Array) -> Product:
         near, far = self._near_and_far(weights, side)

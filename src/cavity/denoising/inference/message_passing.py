@@ -14,6 +14,7 @@ from cavity.denoising.inference import iteration
 from cavity.denoising.inference.beliefs import SidePosterior, grouped
 from cavity.denoising.inference.solution import Solution, Uncertainty
 from cavity.denoising.loading_fields import LoadingFields
+from cavity.denoising.outliers import RowNoise
 from cavity.denoising.pca import pca_scores
 from cavity.denoising.populations import Population, Populations
 from cavity.denoising.projection import Projector
@@ -21,7 +22,6 @@ from cavity.denoising.side.hidden import Residual
 from cavity.denoising.table import Pair, Table, reciprocal
 from cavity.denoising.whitening import spectrum
 from cavity.denoising.whitening.choice import whiten
-from cavity.denoising.whitening.comparison import Result
 from cavity.denoising.whitening.noise import Noise
 from cavity.denoising.whitening.rank import identifiable
 from cavity.denoising.whitening.rounds import Round
@@ -46,15 +46,30 @@ _EXACT = 0.1
 _DEAD = 0.25
 
 
+class Residuals(NamedTuple):
+    """What is needed of the noise that the last round left. Its fit is as large as the scores."""
+
+    rows: RowNoise
+    row_excess: Array
+    sample: Array
+    white: bool
+
+
+Whitening = tuple[Round, Residuals]
+
+
 def whitened(
     table: Table, rank: int | None, rng: np.random.Generator, progress: Progress | None
-) -> Result:
+) -> Whitening:
     most = min(MAX_COMPONENTS if rank is None else rank + _COUNTED, table.largest_rank)
     most = min(most, max(identifiable(min(table.sizes)), rank or 0))
-    return whiten(table, spectrum.Request(most, rank or 0), rng, progress)
+    found, left = whiten(table, spectrum.Request(most, rank or 0), rng, progress)
+    return found, Residuals(
+        left.of_rows(), _row_excess(found, left), left.sample, left.looks_white()
+    )
 
 
-def loadings_error(start: Result) -> float:
+def loadings_error(start: Whitening) -> float:
     """The largest squared sine from a singular vector of the features to the truth."""
     ranking, bulk = start[0].spectrum.ranking, start[0].noise.bulk
     values = start[0].spectrum.values[: ranking.count] / ranking.level
@@ -69,7 +84,7 @@ class SideInformation(NamedTuple):
 
 
 def solve(
-    start: Result,
+    start: Whitening,
     rank: int | None,
     side: SideInformation,
     rng: np.random.Generator,
@@ -136,7 +151,7 @@ def solve(
         ),
         covariance=rows.covariance,
         uncertainty=partial(_uncertainty, rows, fields, gains[0], projector),
-        noise=left.of_rows(),
+        noise=left.rows,
         local=localised,
         extra=extra,
         extra_shrinkage=shrinkage,
@@ -235,7 +250,7 @@ def _followed(
 
 def _infer(
     found: Round,
-    left: Noise,
+    left: Residuals,
     matrix: Whitened,
     gains: Array,
     rng: np.random.Generator,
@@ -272,9 +287,9 @@ def _infer(
         found.noise.bulk.without(max(ranking.count - 1, 0)),
         relevance,
         found.noise.rarity,
-        _row_excess(found, left),
+        left.row_excess,
         _inflation(found),
-        left.looks_white(),
+        left.white,
         matrix.basis_of(found.noise.table.design),
         *side,
     )
@@ -316,13 +331,13 @@ def _pca(found: Round, rng: np.random.Generator, errors: Array) -> Array:
         at = slice(len(errors))
         lengths = np.sqrt(triples.values[at]) / np.exp(logs[0].mean() + logs[1].mean())
         scores = triples.vectors[0][:, at]
-        return np.multiply(scores, lengths, None if table.symmetric else scores)
+        return np.asarray(np.multiply(scores, lengths, None if table.symmetric else scores))
     known = triples.start * reciprocal(gains[spectrum.short_axis(table.data)])[:, None]
     return pca_scores(table, found.entries or table.data, known, errors, rng)
 
 
 def _diagnose(
-    found: Round, left: Noise, variances: Pair, result: iteration.AmpResult
+    found: Round, left: Residuals, variances: Pair, result: iteration.AmpResult
 ) -> Diagnostics:
     table, ranking, law = found.noise.table, found.spectrum.ranking, found.noise.law
     mixtures, linkage = result.rows.mixtures, found.noise.linkage

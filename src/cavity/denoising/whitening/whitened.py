@@ -18,6 +18,8 @@ from cavity.operators.views import Filtered, LessDiagonal, PlusLowRank, Scaled
 _MIN_PLAIN_NOISE = 0.05
 # From this many entries on, rounding the matrix saves more in products than it costs.
 _COMPACT_FROM = 5e5
+# What a job of rank 10 holds for each row and column, beside the matrix.
+_BYTES_A_LINE = 1300
 
 
 @dataclass(frozen=True)
@@ -175,8 +177,7 @@ def _filter(noise: Noise) -> Filter | None:
 
 def fast_entries(table: Table) -> DataMatrix:
     """The table's data in the fastest form that keeps the job within 1.3 times the input."""
-    thin_arrays = 1.5e7 + 400 * sum(table.data.shape)
-    return table.data.compact(_COMPACT_FROM, copy=table.data.affords_copy(thin_arrays))
+    return table.data.compact_beside(_BYTES_A_LINE * sum(table.data.shape), _COMPACT_FROM)
 
 
 def from_entries(noise: Noise, entries: DataMatrix) -> Whitened:

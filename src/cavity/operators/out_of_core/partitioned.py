@@ -48,6 +48,21 @@ class Parts(ABC):
     def subset(self, numbers: Sequence[int]) -> "Parts": ...
 
 
+class InMemory(Parts):
+    def __init__(self, matrices: Sequence[Any]) -> None:
+        self.matrices = matrices
+
+    def call(self, method: str, arguments: Arguments) -> Iterator[Any]:
+        for matrix, own in zip(self.matrices, arguments, strict=True):
+            yield getattr(matrix, method)(*own)
+
+    def view(self, method: str, arguments: Arguments) -> Parts:
+        return InMemory(list(self.call(method, arguments)))
+
+    def subset(self, numbers: Sequence[int]) -> Parts:
+        return InMemory([self.matrices[number] for number in numbers])
+
+
 class PartitionedOperator(Sided):
     """Parts that each hold the whole rows (axis 0) or columns at their `places`."""
 

@@ -1,30 +1,15 @@
 """Matrices in memory, side by side."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from cavity.numerics.types import Array
 from cavity.operators.local import local_matrix
-from cavity.operators.out_of_core.partitioned import Arguments, Partitioned, Parts
+from cavity.operators.out_of_core.partitioned import InMemory, Partitioned
 from cavity.operators.protocol import DataMatrix
 from cavity.operators.sparse.observed import ObservedEntries
-
-
-class _InMemory(Parts):
-    def __init__(self, matrices: Sequence[Any]) -> None:
-        self.matrices = matrices
-
-    def call(self, method: str, arguments: Arguments) -> Iterator[Any]:
-        for matrix, own in zip(self.matrices, arguments, strict=True):
-            yield getattr(matrix, method)(*own)
-
-    def view(self, method: str, arguments: Arguments) -> Parts:
-        return _InMemory(list(self.call(method, arguments)))
-
-    def subset(self, numbers: Sequence[int]) -> Parts:
-        return _InMemory([self.matrices[number] for number in numbers])
 
 
 def stack_columns(inputs: Sequence[Any]) -> DataMatrix:
@@ -40,7 +25,7 @@ def stack_columns(inputs: Sequence[Any]) -> DataMatrix:
     ends = np.cumsum([matrix.shape[1] for matrix in matrices])
     places, shape = np.split(np.arange(ends[-1]), ends[:-1]), (heights[0], int(ends[-1]))
     sparse = any(matrix.is_sparse for matrix in matrices)
-    return Partitioned(_InMemory(matrices), places, shape, 1, sparse)
+    return Partitioned(InMemory(matrices), places, shape, 1, sparse)
 
 
 def take_columns(matrix: DataMatrix, indices: Array) -> DataMatrix:
