@@ -51,6 +51,17 @@ def test_several_traits_each_get_their_own_samples_and_files(study):
         assert marker in pd.read_csv(f"fit/credible_sets-{number}.csv").feature.tolist()
 
 
+def test_a_set_of_one_variant_is_named_and_the_likeliest_come_first(study, capsys):
+    rng = np.random.default_rng(1)
+    write_bed("apart", x := rng.binomial(2, 0.3, (800, 40)))
+    study[1].assign(y=x[:, 7] + rng.standard_normal(800)).to_csv("y.csv", index_label="IID")
+    assert run("regress apart.bed --target y.csv:y --out fit") == 0
+    assert "Found 1 credible set:\n  'rs7'\n" in capsys.readouterr().out
+    assert run("regress study.bed --target y.csv:height --out fit") == 0
+    shown = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()[-10:]]
+    assert (np.diff(shown) < 0.002).all()
+
+
 def test_summary_statistics_are_matched_by_allele(study):
     x, traits = study
     is_swapped, z = np.arange(120) % 2 == 0, z_scores(x, traits.height.to_numpy())

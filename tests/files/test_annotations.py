@@ -42,6 +42,17 @@ def test_a_pedigree_is_matched_by_family_and_name(header, write):
     assert sample_labels(str(path), replace(trios, families=families))[1].tolist() == groups
 
 
+@pytest.mark.parametrize("header", ["", "#FID IID group\n"])
+def test_a_pedigree_is_matched_to_the_names_that_plink_gives_a_vcf(header, write):
+    exported = as_dataset(pd.DataFrame(np.eye(4), index=["f_w", "f_x", "g_y", "g_z"]))
+    path = write(header + "g z 4.5\nf x 2.5\ng y 3.5\nf w 1.5\n")
+    assert sample_labels(str(path), exported)[1].tolist() == ["1.5", "2.5", "3.5", "4.5"]
+
+
+def test_family_and_name_are_no_labels_of_unnamed_samples(write):
+    assert list(sample_columns(write("FID IID y\nf a 1\nf b 2\ng c 3\ng d 4\n"), BARE)) == ["y"]
+
+
 def test_a_feature_is_no_column_of_annotations():
     with pytest.raises(ValueError, match="in Python the values themselves"):
         sample_columns("0", NAMED)
@@ -61,6 +72,8 @@ def test_a_list_of_labels_is_taken_in_order(header, labels, write):
     ("text", "message"),
     [
         ("id,group\na,1\nb,1\nc,2\nd,2\n", "None of its names"),
+        ("FID IID y\n0 11 1\n0 12 2\n0 13 3\n0 14 4\n", r"None of its names \('11'"),
+        ("f a 1\nf b 2\ng c 3\ng d 4\n", r"None of its names \('a'"),
         ("1\n2\n", "2 rows for 4 samples"),
         ("id,group\nw,1\nw,2\nx,1\ny,1\n", "'w' is listed twice"),
     ],

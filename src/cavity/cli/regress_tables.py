@@ -83,11 +83,15 @@ def describe_effects(fit: Regression) -> None:
     if fit.coef.ndim > 1 or not fit.coef.any():
         return
     names = names_or_numbers(fit.feature_names, len(fit.coef))
-    if shared := [each for each in fit.credible_sets if len(each.features) > 1]:
-        print(f"Of {counted(len(fit.credible_sets), 'credible set')}, these hold several features:")
-        for each in shared[:_SHOWN]:
-            print_table((f"  {listed(names[each.features])}",), [])
-    surest = np.argsort(-np.abs(fit.coef) / np.where(fit.coef_sd > 0, fit.coef_sd, np.inf))
+    sets = fit.credible_sets
+    print(f"Found {counted(len(sets), 'credible set')}{':' if sets else '.'}")
+    for each in sets[:_SHOWN]:
+        print_table((f"  {listed(names[each.features])}",), [])
+    if len(sets) > _SHOWN:
+        print(f"  and {len(sets) - _SHOWN:,} more")
+    # Many features tie on inclusion where the effects are all sure, or all background.
+    z = np.abs(fit.coef) / np.where(fit.coef_sd > 0, fit.coef_sd, np.inf)
+    surest = np.lexsort((-z, -fit.inclusion.round(3)))
     rows = [(str(names[j]), fit.coef[j], fit.coef_sd[j], fit.inclusion[j]) for j in surest[:_SHOWN]]
     print()
     print_table(("surest features", "coef", "sd", "inclusion"), rows, 3)

@@ -87,6 +87,7 @@ def _read_columns(path: Path, dataset: Dataset) -> dict[str, Array]:
         header, columns = _text_columns(path, Options(encoding=dataset.encoding))
         is_plink = suffix(path) in SAMPLE_FILES
         header = header or (FAM[: len(columns)] if is_plink and len(columns) <= len(FAM) else None)
+        columns = _with_joined_ids(columns, dataset)
         key = _key_column(columns, header, dataset)
         if key is None:
             columns, header = _line_by_line(columns, header, dataset)
@@ -161,6 +162,16 @@ def _is_one_column(rows: list[list[str]]) -> bool:
     return not has_names and Numerals().is_text(rows[-1][0])
 
 
+def _with_joined_ids(columns: list[list[str]], dataset: Dataset) -> list[list[str]]:
+    """PLINK names the samples of a VCF as FID_IID, and its tables keep the two apart."""
+    if dataset.sample_names is None or len(columns) < 3:
+        return columns
+    names = set(spellings(dataset.sample_names))
+    joined = [f"{family}_{name}" for family, name in zip(*columns[:2], strict=True)]
+    best = max([*columns[:2], joined], key=lambda column: len(names.intersection(column)))
+    return [columns[0], joined, *columns[2:]] if best is joined else columns
+
+
 def _key_column(columns: list[list[str]], header: list[str] | None, dataset: Dataset) -> int | None:
     if dataset.sample_names is None or len(columns) == 1:
         return None
@@ -198,18 +209,26 @@ def _rows_of_samples(columns: list[list[str]], key: int, dataset: Dataset) -> Ar
     return np.where(index < 0, [first[name] for name in names], index)
 
 
+def _own_names(columns: list[list[str]], header: list[str] | None) -> int | None:
+    """The column in which a table names its rows: the first, or the second after a family ID."""
+    is_text, first = Numerals().is_text, columns[0]
+    if len(columns) > 2:
+        if header is None and len(set(columns[1])) == len(first) and all(map(is_text, columns[1])):
+            return 1
+        if (columns[1][0] if header is None else header[1]).upper() == "IID":
+            return 1
+    is_headed = header is not None and (not header[0] or is_id_heading(header[0]))
+    is_distinct = len(set(first)) == len(first) and len(columns) > 1
+    return 0 if is_distinct and (is_headed or all(map(is_text, first))) else None
+
+
 def _line_by_line(
     columns: list[list[str]], header: list[str] | None, dataset: Dataset
 ) -> tuple[list[list[str]], list[str] | None]:
-    n, first = dataset.shape[0], columns[0]
-    is_distinct = len(set(first)) == len(first) and len(columns) > 1
-    has_names = is_distinct and (
-        (header is not None and (not header[0] or is_id_heading(header[0])))
-        or all(map(Numerals().is_text, first))
-    )
-    if has_names and dataset.sample_names is not None:
+    n, first, key = dataset.shape[0], columns[0], _own_names(columns, header)
+    if key is not None and dataset.sample_names is not None:
         raise ValueError(
-            f"None of its names ({listed(first)}) is in the data, which has "
+            f"None of its names ({listed(columns[key])}) is in the data, which has "
             f"{listed(dataset.sample_names)}. Use the same names."
         )
     if header is not None and len(first) == n - 1 and all(map(Numerals().is_text, first)):
@@ -221,4 +240,5 @@ def _line_by_line(
             f"It has {counted(len(first), 'row')} for {counted(n, 'sample')}, and no names to "
             "match them by. Give one line for each sample, in order."
         )
-    return (columns[1:], header and header[1:]) if has_names else (columns, header)
+    start = 0 if key is None else key + 1
+    return columns[start:], header and header[start:]

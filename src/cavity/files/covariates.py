@@ -108,7 +108,8 @@ def _refuse_absent(what: str, absent: Array, dataset: Dataset) -> None:
     if len(rows := np.flatnonzero(absent)):
         which = rows + 1 if dataset.sample_names is None else dataset.sample_names[rows]
         raise ValueError(
-            f"{what} for these samples: {listed(which)}. Fill those in, or leave the samples out."
+            f"{what} for these samples: {listed(which)}. Fill those in, or leave the samples out "
+            "(cavity regress: --drop-missing)."
         )
 
 

@@ -62,7 +62,8 @@ def _classes(column: Array, family: str) -> Response:
     if len(classes) > (2 if family == "binomial" else MAX_CLASSES):
         raise ValueError(
             f"The target has {len(classes):,} classes ({listed(strings(classes))}), but the family "
-            f"binomial takes 2, and multinomial up to {MAX_CLASSES}. For numbers use gaussian."
+            f"binomial takes 2, and multinomial up to {MAX_CLASSES}. For numbers use gaussian. If "
+            "one stands for a missing value, as 0 does in PLINK, write NA in its place."
         )
     logs = np.log(counts)
     if len(classes) == 2:
