@@ -425,3 +425,12 @@ def test_any_tiny_graph_gives_probabilities(seed, shape, size):
         assert found.probabilities.shape == (len(graph), groups or found.groups)
         assert np.allclose(found.probabilities.sum(axis=1), 1)
         assert np.isfinite([found.evidence, *found.affinity.ravel()]).all()
+
+
+def test_cliques_of_four_are_not_dissolved_into_closed_triangles():
+    rng, truth = np.random.default_rng(0), np.arange(80) // 4
+    links = sparse.coo_array((np.ones(30), rng.integers(80, size=(2, 30))), shape=(80, 80))
+    cliques = sparse.block_diag([np.ones((4, 4))] * 20) + links
+    found = cavity.communities((cliques + cliques.T > 0) * 1.0)
+    assert found.groups == len(set(truth[~found.detached]))
+    assert right(found.labels, truth)[~found.detached].mean() > 0.95

@@ -92,6 +92,10 @@ class Fitter:
 
         def finish() -> Grouping:
             last = run(sweeps) if is_short and early.status is not Status.CONVERGED else early
+            # The messages do not see that a clique is full, as the evidence does. So closure can
+            # take over its triangles, and dissolve groups that were evident.
+            if self.observed.closure and self.penalised(last) < 0 < self.penalised(early):
+                return early
             return propagation.averaged() if propagation else last
 
         early = run(first if is_short else sweeps)
