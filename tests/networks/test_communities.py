@@ -433,4 +433,4 @@ def test_cliques_of_four_are_not_dissolved_into_closed_triangles():
     cliques = sparse.block_diag([np.ones((4, 4))] * 20) + links
     found = cavity.communities((cliques + cliques.T > 0) * 1.0)
     assert found.groups == len(set(truth[~found.detached]))
-    assert right(found.labels, truth)[~found.detached].mean() > 0.95
+    assert right(found.labels[~found.detached], truth[~found.detached]).mean() > 0.95
