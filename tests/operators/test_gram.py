@@ -52,6 +52,18 @@ def test_it_is_formed_once_that_saves_passes(monkeypatch, shape, passes):
     assert len(trips) == passes
 
 
+def test_it_is_formed_again_only_for_other_weights(monkeypatch):
+    made, x = [], np.random.default_rng(0).normal(size=(4000, 50))
+    monkeypatch.setattr(
+        "cavity.operators.dense.gram.formed", lambda *a: made.append(1) or formed(*a)
+    )
+    matrix = as_matrix(x).compact(0)
+    for weight in (1, 1, 2):
+        found = matrix.gram(1, np.full(4000, weight))(np.eye(50))
+        np.testing.assert_allclose(found, weight * x.T @ x, atol=1)
+    assert len(made) == 2
+
+
 def test_a_matrix_that_may_not_be_rounded_keeps_exact_products():
     x, block = np.random.default_rng(0).normal(size=(4000, 50)), np.eye(50)
     np.testing.assert_allclose(as_matrix(x).gram(1, np.ones(4000))(block), x.T @ x, atol=1e-9)

@@ -16,6 +16,7 @@ Product = Callable[[Array], Array]
 
 # A new direction this much shorter than the product it came from is rounding error.
 _BREAKDOWN = 1e-13
+_SHORT = 600
 
 
 @dataclass(frozen=True)
@@ -143,11 +144,12 @@ def _orthonormal(vectors: Array) -> Array:
 
 def _remove(vectors: Array, blocks: tuple[Array, ...]) -> tuple[Array, Array]:
     """`vectors` less their parts in the blocks, and the coordinates of those parts."""
-    parts = []
-    for block in blocks:
+    xp, parts = namespace(vectors), []
+    # Short blocks cost less to join than to take in turn.
+    for block in [xp.concat(blocks, axis=1)] if len(vectors) <= _SHORT else blocks:
         parts.append(block.T @ vectors)
         vectors = vectors - times(block, parts[-1])
-    return vectors, on_host(namespace(vectors).concat(parts))
+    return vectors, on_host(xp.concat(parts))
 
 
 def _repair(

@@ -96,7 +96,7 @@ class Table:
     @cached_property
     def is_continuous(self) -> bool:
         """Whether the entries have a density. Genotypes and sparse counts pile up on a few."""
-        values = np.sort(self.sample, axis=0)
+        values = np.sort(np.ascontiguousarray(self.sample.T)).T
         counts = np.isfinite(values).sum(axis=0)
         middles = values[counts // 2, np.arange(len(counts))]
         ties = np.maximum((values == middles).sum(axis=0), (values == values[0]).sum(axis=0)) - 1
@@ -105,10 +105,12 @@ class Table:
     @cached_property
     def are_markers(self) -> bool:
         """Whether there are many columns of three values, as in genotypes, in whatever units."""
+        if self.sizes[1] < _MIN_MARKERS or self.is_continuous:
+            return False
         # A missing call may have been filled with the mean, and rounding differs between entries.
         values = np.sort(np.where(np.abs(self.sample) < 1e-3, np.nan, self.sample), axis=0)
         steps = (np.diff(values, axis=0) > 1e-4).sum(axis=0)
-        return bool(steps.max() == 2 and self.sizes[1] >= _MIN_MARKERS)
+        return bool(steps.max() == 2)
 
     @cached_property
     def frequencies(self) -> Array:

@@ -4,7 +4,7 @@ from copy import copy as shallow_copy
 from typing import Self
 
 from cavity.numerics.types import Array
-from cavity.operators.dense.gram import FilteredView, View, cheapest
+from cavity.operators.dense.gram import FilteredView, Grams, View
 from cavity.operators.dense.products import Products
 from cavity.operators.filters import Filter
 from cavity.operators.indexing import checked, positions
@@ -19,11 +19,12 @@ _MIN_LARGE = 3e7
 class TiledMatrix(SourceMatrix):
     """The matrix of a `Source` in main memory, visited one cache-sized tile at a time."""
 
-    _may_round = False
+    _grams: Grams | None = None
+    """None unless products may round."""
 
     def compact(self, least: float = 3e7, copy: bool = True) -> Self:
         other = shallow_copy(super().compact(least, copy))
-        other._may_round = self.shape[0] * self.shape[1] >= max(least, 1)
+        other._grams = Grams() if self.shape[0] * self.shape[1] >= max(least, 1) else None
         return other
 
     def compact_beside(self, others: float, least: float) -> Self:
@@ -50,9 +51,9 @@ class TiledMatrix(SourceMatrix):
         return self._cheapest(by_passes, FilteredView(self.view, filter), 0, weights)
 
     def _cheapest(self, by_passes: Product, view: View, side: int, weights: Array) -> Product:
-        if not (self._may_round and isinstance(products := self.products, Products)):
+        if not (self._grams and isinstance(products := self.products, Products)):
             return by_passes
-        return cheapest(by_passes, products.arithmetic.itemsize, view, side, weights)
+        return self._grams.product(by_passes, products.arithmetic.itemsize, view, side, weights)
 
     def rough_entries(self, rows: Array, columns: Array) -> Array:
         return self.view.read(checked(rows, self.shape[0]), checked(columns, self.shape[1]))

@@ -160,6 +160,10 @@ class Noise:
         columns = columns * np.sqrt(self.innovations)
         return self._sample_residuals((rows, columns)) / math.sqrt(self.level)
 
+    @cached_property
+    def _shape(self) -> tuple[float, float, int]:
+        return noise_law.shape(self.sample)
+
     def _sample_residuals(self, factors: Pair) -> Array:
         return self.table.sample_residuals(self._fit_of(self.table.patches[0]), factors)
 
@@ -219,7 +223,7 @@ class Noise:
             # The variance of a node in a sparse graph is measured on its edges alone.
             freedom *= min(2 * np.mean(np.abs(table.sample - np.nanmedian(table.sample)) > 1e-4), 1)
         # A new row meets means, variances and loadings that are each off by about 1 / rows.
-        spent = noise_law.shape(self.sample)[1] + 3 + self.fitted.rank + table.design.shape[1]
+        spent = self._shape[1] + 3 + self.fitted.rank + table.design.shape[1]
         optimism = spent / (table.sizes[0] * table.observed_share)
         return RowNoise(found[0], freedom.clip(1), found[1] if self.linkage else None, optimism)
 
@@ -231,7 +235,7 @@ class Noise:
         """Variances that differ between groups of rows would show as heavy tails in the sample."""
         if self.law is not None or self.table.observed_share < 1 or self.table.sizes[0] < 100:
             return False
-        skew, excess, _ = noise_law.shape(self.sample)
+        skew, excess, _ = self._shape
         if max(abs(skew), abs(excess)) > 0.1 or self.linkage:
             return False
         return self.table.is_continuous

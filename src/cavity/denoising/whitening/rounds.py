@@ -123,7 +123,9 @@ class Whitener:
         linkage = vecchia.learn(
             firm.residuals(), weights, columns, self.links, self.rng, found is None
         )
-        self.request = replace(self.request, following=False)
+        # The first filter serves only to find the firm components, given which the next is learnt.
+        above = _FIRM * (found is None and self.links.is_dense)
+        self.request = replace(self.request, following=False, above=above)
         return replace(noise.with_linkage(linkage), moved=True)
 
     def _without_doubtful(self, found: spectrum.Triples, known: int) -> spectrum.Triples:

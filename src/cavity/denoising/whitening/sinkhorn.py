@@ -144,6 +144,9 @@ def scale(
         if done > 1:
             # Variances that are a row's times a column's have settled by now. Others would swing.
             proposals = [np.sqrt(new * old) for new, old in zip(proposals, precisions, strict=True)]
+        if changes[0] <= tolerance / 2 and not table.symmetric:
+            # Rows that stay as they are leave the column means and a Gram matrix valid.
+            proposals[0] = precisions[0]
         precisions = proposals[0], proposals[0 if table.symmetric else 1]
     return Scaling(precisions, sums[1], done > 0, row_variances)
 

@@ -37,6 +37,8 @@ class Request:
     forced: int
     """The least number of triples to return."""
     unseen: float = np.inf
+    above: float = 0.0
+    """If it is not 0, only the values past this multiple of the threshold are wanted yet."""
     following: bool = False
     """Whether a nearly equal matrix has been searched thoroughly."""
 
@@ -220,6 +222,13 @@ class _Judge:
             # The noise has to be scaled again anyway, and the search for faint components can wait.
             self.strong = count
             return True
+        if request.above and steps > _FOLLOWING_STEPS:
+            bound = request.above * self.verdict(space).threshold
+            firm = int(np.count_nonzero(values[:count] > bound))
+            limit = values[firm] + (values[firm] - earlier[firm]) * steps / 2
+            if limit < bound and self._is_sharp(space, ranking.level, firm, 1):
+                self.strong, self._last = firm, None
+                return True
         least = _FOLLOWING_STEPS if request.following else _THOROUGH_STEPS
         if steps < least:
             self._next_look = least - 1 if news < 0.03 else 0

@@ -65,18 +65,32 @@ def formed(view: View, side: int, weights: Array) -> Array:
     return np.where(np.tri(size, dtype=bool), total, total.T)
 
 
-def cheapest(by_passes: Product, itemsize: int, view: View, side: int, weights: Array) -> Product:
-    """`Operator.gram`, by passes in numbers of `itemsize` bytes for as long as those cost less."""
-    size, calls, matrix = view.shape[side], count(), None
-    # Nanoseconds for an entry, as measured with AVX-512: to form it, over a pass with 8 vectors.
-    price = (0.5 + size / 450) / (0.075 * itemsize + 50 / size)
-    if price > _LONG_SEARCH or view.shape[1 - side] < 2 * size or weights.min() < 0:
-        return by_passes
+class Grams:
+    """`Operator.gram` by passes, for as long as those cost less. The last matrix formed is kept."""
 
-    def product(block: Array) -> Array:
-        nonlocal matrix
-        if matrix is None and (price <= _SHORT_SEARCH or next(calls) == _SHORT_SEARCH):
-            matrix = formed(view, side, weights)
-        return by_passes(block) if matrix is None else np.dot(matrix, block)
+    def __init__(self) -> None:
+        self._last: tuple[View, int, Array, Array] | None = None
 
-    return product
+    def _known(self, view: View, side: int, weights: Array) -> Array | None:
+        last = self._last
+        is_same = last and last[0] is view and last[1] == side and np.array_equal(last[2], weights)
+        return last[3] if last and is_same else None
+
+    def product(
+        self, by_passes: Product, itemsize: int, view: View, side: int, weights: Array
+    ) -> Product:
+        """`itemsize` is that of the numbers in which passes are made."""
+        size, calls, matrix = view.shape[side], count(), self._known(view, side, weights)
+        # Nanoseconds for an entry, as measured with AVX-512: to form it, over a pass of 8 vectors.
+        price = (0.5 + size / 450) / (0.075 * itemsize + 50 / size)
+        if price > _LONG_SEARCH or view.shape[1 - side] < 2 * size or weights.min() < 0:
+            return by_passes
+
+        def product(block: Array) -> Array:
+            nonlocal matrix
+            if matrix is None and (price <= _SHORT_SEARCH or next(calls) == _SHORT_SEARCH):
+                matrix = formed(view, side, weights)
+                self._last = view, side, weights, matrix
+            return by_passes(block) if matrix is None else np.dot(matrix, block)
+
+        return product
