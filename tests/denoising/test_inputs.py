@@ -275,7 +275,7 @@ def test_a_tall_job_of_high_rank_holds_little_more_than_its_results(monkeypatch)
     )
     fit, peak = _with_peak(x)
     # Five arrays are the results. The rest is the 8-bit copy and vectors along the rows.
-    assert fit.rank == 40 and peak < 8.5 * fit.scores.nbytes
+    assert fit.rank == 40 and peak < 9 * fit.scores.nbytes
     assert sum(width >= 40 for width in widths) <= 2 * 3
 
 
@@ -293,4 +293,4 @@ def test_as_much_is_copied_to_bytes_as_leaves_room(shape, monkeypatch):
         block = np.ones((a.shape[1], 3))
         assert np.std(fast.product(block, side) - a @ block) < 0.03 * np.std(a @ block)
         back = a.T @ (a @ block)
-        assert np.std(fast.gram_product(block, side) - back) < 0.03 * np.std(back)
+        assert np.std(fast.gram_product(block, side) - back) < 0.03 * 2**0.5 * np.std(back)

@@ -21,6 +21,9 @@ def _check_products(operator, y, tolerance, widths=(1, 6)):
     for width in widths:
         for side, a in enumerate((y.T, y)):
             block, weights = rng.normal(size=(a.shape[1], width)), rng.random(len(a))
+            # In a matrix of rank one, a random block can cancel to less than any rounding error.
+            while np.linalg.norm(a @ block) < 0.5 * np.linalg.norm(a):
+                block = rng.normal(size=block.shape)
             _close(
                 operator.rmatmat(block) if side == 0 else operator.matmat(block),
                 a @ block,
