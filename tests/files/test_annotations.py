@@ -47,6 +47,8 @@ def test_a_pedigree_is_matched_to_the_names_that_plink_gives_a_vcf(header, write
     exported = as_dataset(pd.DataFrame(np.eye(4), index=["f_w", "f_x", "g_y", "g_z"]))
     path = write(header + "g z 4.5\nf x 2.5\ng y 3.5\nf w 1.5\n")
     assert sample_labels(str(path), exported)[1].tolist() == ["1.5", "2.5", "3.5", "4.5"]
+    path = write("y IID FID\n4.5 z g\n2.5 x f\n3.5 y g\n1.5 w f\n")
+    assert sample_labels(str(path), exported)[1].tolist() == ["1.5", "2.5", "3.5", "4.5"]
 
 
 def test_family_and_name_are_no_labels_of_unnamed_samples(write):
@@ -73,6 +75,7 @@ def test_a_list_of_labels_is_taken_in_order(header, labels, write):
     [
         ("id,group\na,1\nb,1\nc,2\nd,2\n", "None of its names"),
         ("FID IID y\n0 11 1\n0 12 2\n0 13 3\n0 14 4\n", r"None of its names \('11'"),
+        ("y,sample_id\n1,a\n2,b\n1,c\n3,d\n", r"None of its names \('a'"),
         ("f a 1\nf b 2\ng c 3\ng d 4\n", r"None of its names \('a'"),
         ("1\n2\n", "2 rows for 4 samples"),
         ("id,group\nw,1\nw,2\nx,1\ny,1\n", "'w' is listed twice"),

@@ -113,6 +113,25 @@ def test_a_view_is_sent_once_and_dropped_with_its_last_user(client, planted, mon
     assert on_the_worker()[0] == 1
 
 
+def test_two_matrices_of_one_array_keep_their_views_apart(client, planted):
+    array, ones = dask_array.from_array(planted, 64), np.ones(200)
+    with pytest.importorskip("dask").config.set(delayed_pure=True):
+        views = [as_matrix(array).standardized(shift * ones, ones) for shift in (1, 2)]
+    for shift in (1, 2, 1):
+        np.testing.assert_allclose(views[shift - 1].matmat(np.eye(200)), planted - shift)
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_a_store_that_times_out_ends_the_job(failing, client):
+    def read(start, stop):
+        if start == failing:
+            raise TimeoutError("The store did not answer.")
+        return np.eye(2)[start:stop]
+
+    with pytest.raises(TimeoutError, match="did not answer"):
+        distribute(read, (2, 2), 0, 16, client).summary()
+
+
 def test_views_outlive_the_spilling_of_their_part(client, planted):
     view = as_matrix(dask_array.from_array(planted, 64)).standardized(planted[0], np.ones(200))
     expected = view.matmat(np.eye(200))

@@ -14,7 +14,13 @@ from cavity.files.dataset import Dataset, spelling, spellings, strings
 from cavity.files.genotypes.pedigree import FAM, SAMPLE_FILES, without_plink_codes
 from cavity.files.messages import counted, listed, quoted, within
 from cavity.files.options import Options
-from cavity.files.tables.cells import MISSING, Numerals, is_id_heading, refuse_thousands_points
+from cavity.files.tables.cells import (
+    MISSING,
+    Numerals,
+    is_id_heading,
+    names_an_id,
+    refuse_thousands_points,
+)
 from cavity.files.tables.layout import find_layout
 from cavity.files.tables.rows import filled_rows, open_sheet
 from cavity.files.text import existing, suffix
@@ -87,7 +93,7 @@ def _read_columns(path: Path, dataset: Dataset) -> dict[str, Array]:
         header, columns = _text_columns(path, Options(encoding=dataset.encoding))
         is_plink = suffix(path) in SAMPLE_FILES
         header = header or (FAM[: len(columns)] if is_plink and len(columns) <= len(FAM) else None)
-        columns = _with_joined_ids(columns, dataset)
+        columns = _with_joined_ids(columns, header, dataset)
         key = _key_column(columns, header, dataset)
         if key is None:
             columns, header = _line_by_line(columns, header, dataset)
@@ -100,9 +106,7 @@ def _read_columns(path: Path, dataset: Dataset) -> dict[str, Array]:
             elif is_id_heading(columns[key][0]) and columns[key][0] not in set(names):
                 columns, header = [c[1:] for c in columns], [c[0] for c in columns]
             index = _rows_of_samples(columns, key, dataset)
-            # What stands before the names is a family ID or a row number.
-            is_prefix = key == 1 and (not header or not header[0] or is_id_heading(header[0]))
-            used = [at for at in range(int(is_prefix), len(columns)) if at != key]
+            used = _beside(key, header, len(columns))
         if not used:
             raise ValueError("It lists the samples, but has no other column.")
     headings = header or [str(at + 1) for at in range(len(columns))]
@@ -112,6 +116,12 @@ def _read_columns(path: Path, dataset: Dataset) -> dict[str, Array]:
         (headings[at] or str(at + 1), column[index]) for at, column in zip(used, cells, strict=True)
     )
     return without_plink_codes(found) if is_plink else found
+
+
+def _beside(key: int | None, header: list[str] | None, width: int) -> list[int]:
+    """The columns of values. What stands before the names is a family ID or a row number."""
+    is_prefix = key == 1 and (not header or not header[0] or is_id_heading(header[0]))
+    return [at for at in range(int(is_prefix), width) if at != key]
 
 
 def by_heading(columns: Iterable[tuple[str, Column]]) -> dict[str, Column]:
@@ -162,14 +172,21 @@ def _is_one_column(rows: list[list[str]]) -> bool:
     return not has_names and Numerals().is_text(rows[-1][0])
 
 
-def _with_joined_ids(columns: list[list[str]], dataset: Dataset) -> list[list[str]]:
+def _with_joined_ids(
+    columns: list[list[str]], header: list[str] | None, dataset: Dataset
+) -> list[list[str]]:
     """PLINK names the samples of a VCF as FID_IID, and its tables keep the two apart."""
     if dataset.sample_names is None or len(columns) < 3:
         return columns
-    names = set(spellings(dataset.sample_names))
-    joined = [f"{family}_{name}" for family, name in zip(*columns[:2], strict=True)]
-    best = max([*columns[:2], joined], key=lambda column: len(names.intersection(column)))
-    return [columns[0], joined, *columns[2:]] if best is joined else columns
+    headings, names = _plink_headings(columns, header), set(spellings(dataset.sample_names))
+    family, own = map(headings.index, FAM[:2]) if set(FAM[:2]) <= set(headings) else (0, 1)
+    joined = list(map("_".join, zip(columns[family], columns[own], strict=True)))
+    best = max([columns[family], columns[own], joined], key=lambda c: len(names.intersection(c)))
+    return [*columns[:own], joined, *columns[own + 1 :]] if best is joined else columns
+
+
+def _plink_headings(columns: list[list[str]], header: list[str] | None) -> list[str]:
+    return [cell.lstrip("#").upper() for cell in header or [column[0] for column in columns]]
 
 
 def _key_column(columns: list[list[str]], header: list[str] | None, dataset: Dataset) -> int | None:
@@ -210,16 +227,22 @@ def _rows_of_samples(columns: list[list[str]], key: int, dataset: Dataset) -> Ar
 
 
 def _own_names(columns: list[list[str]], header: list[str] | None) -> int | None:
-    """The column in which a table names its rows: the first, or the second after a family ID."""
-    is_text, first = Numerals().is_text, columns[0]
-    if len(columns) > 2:
-        if header is None and len(set(columns[1])) == len(first) and all(map(is_text, columns[1])):
-            return 1
-        if (columns[1][0] if header is None else header[1]).upper() == "IID":
-            return 1
-    is_headed = header is not None and (not header[0] or is_id_heading(header[0]))
-    is_distinct = len(set(first)) == len(first) and len(columns) > 1
-    return 0 if is_distinct and (is_headed or all(map(is_text, first))) else None
+    """The column in which a table names its rows, if it has one."""
+    if len(columns) == 1:
+        return None
+    if "IID" in (headings := _plink_headings(columns, header)):
+        return headings.index("IID")
+    for at, column in enumerate(columns):
+        is_text = all(map(Numerals().is_text, column))
+        if header is None:
+            is_name = is_text and (at == 0 or at == 1 < len(columns) - 1)
+        elif at == 0:
+            is_name = is_text or not header[0] or is_id_heading(header[0])
+        else:
+            is_name = names_an_id(header[at])
+        if is_name and len(set(column)) == len(column):
+            return at
+    return None
 
 
 def _line_by_line(
@@ -240,5 +263,5 @@ def _line_by_line(
             f"It has {counted(len(first), 'row')} for {counted(n, 'sample')}, and no names to "
             "match them by. Give one line for each sample, in order."
         )
-    start = 0 if key is None else key + 1
-    return columns[start:], header and header[start:]
+    used = _beside(key, header, len(columns))
+    return [columns[at] for at in used], header and [header[at] for at in used]

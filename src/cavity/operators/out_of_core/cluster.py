@@ -136,7 +136,7 @@ def from_dask(array: Any) -> DataMatrix:
         return streaming.stream(partial(_band, array, axis), shape, axis, line_bytes)
     cuts = _cuts(client, shape[axis], max(-(-array.nbytes // _MAX_PART), 1))
     bands = array.rechunk({axis: tuple(cut.stop - cut.start for cut in cuts), 1 - axis: -1})
-    futures = client.compute(
-        [dask.delayed(remote.hold)(band) for band in bands.to_delayed().ravel()]
-    )
+    # Two matrices must not share a part, since each numbers its own views of it.
+    hold = dask.delayed(remote.hold, pure=False)
+    futures = client.compute([hold(band) for band in bands.to_delayed().ravel()])
     return _gathered(client, futures, cuts, shape, axis)

@@ -41,6 +41,9 @@ def result_of(future: Any) -> Any:
             with client.as_current():
                 return future.result(timeout=_GRACE_SECONDS / 20)
         except TimeoutError:
+            # The task itself may have timed out, as in reading from a remote store.
+            if future.status == "error" and isinstance(future.exception(), TimeoutError):
+                raise future.exception() from None
             has_workers = client.status == "running" and client.nthreads()
             deserted = 0 if has_workers else deserted + _GRACE_SECONDS / 20
         except (CancelledError, KilledWorker):
