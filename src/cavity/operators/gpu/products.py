@@ -11,7 +11,7 @@ from cavity.numerics.types import Array
 from cavity.operators.dense.adjusted import Adjusted
 from cavity.operators.dense.products import writable
 from cavity.operators.gpu.launches import PADDING, RANKS, Terms
-from cavity.operators.gpu.sources import store_of, tiles_of
+from cavity.operators.gpu.sources import halves, store_of, tiles_of
 from cavity.operators.gpu.stores import Store, Tensor, padded
 from cavity.operators.sources import Source
 from cavity.operators.views import Sided
@@ -68,13 +68,10 @@ def of_view(view: Adjusted, triangular: bool, half: bool) -> DeviceProducts:
         triangular = triangular and not np.any(view.means != view.means[:1])
         terms = Terms("half" if half else "plain", centres, None, triangular)
         return by_kernel(store, terms, view.factors)
-    # A fit does not apply to missing entries, so the kernel takes it from each tile. Either of its
-    # halves alone may lie outside the range of float32.
-    sizes = np.abs(view.fit.right).max(axis=0).clip(1e-300)
-    halves = view.oriented((view.fit.left * sizes, view.fit.right / sizes))
+    # A fit does not apply to missing entries, so the kernel takes it from each tile.
     fit = (
         *(padded(store.upload(own), [PADDING]) for own in view.oriented(view.factors)),
-        *(padded(store.upload(own), [PADDING, RANKS]) for own in halves),
+        *(padded(store.upload(own), [PADDING, RANKS]) for own in view.oriented(halves(view.fit))),
     )
     return by_kernel(store, Terms("residuals", centres, fit))
 

@@ -12,7 +12,7 @@ from cavity.operators.dense.adjusted import Adjusted
 from cavity.operators.dense.compaction import MAX_OUTLIERS, dither
 from cavity.operators.gpu import scan_kernels
 from cavity.operators.gpu.launches import Scan
-from cavity.operators.gpu.sources import DeviceSource, store_of, tiles_of
+from cavity.operators.gpu.sources import DeviceSource, halves, store_of, tiles_of
 from cavity.operators.gpu.stores import Store, Tensor
 from cavity.operators.protocol import Summary
 from cavity.operators.sources import Source
@@ -82,10 +82,9 @@ def _views(view: Adjusted) -> Iterator[tuple[slice, slice, Store, tuple[Any, ...
     """The pieces under a view with no score, each with its part of the view for a kernel."""
     whole, dtype = store_of(view), getattr(torch, view.dtype.name)
     # Where there is no fit, the kernels still need something to point at.
-    left, right = (view.fit.left, view.fit.right) if view.fit else (np.ones((1, 1)),) * 2
-    # Either factor alone may lie outside the range of float32.
-    sizes, rank = np.abs(right).max(axis=0).clip(1e-300), left.shape[1] if view.fit else 0
-    terms = view.means, *view.factors, left * sizes, right / sizes
+    left, right = halves(view.fit) if view.fit else (np.ones((1, 1)),) * 2
+    rank = left.shape[1] if view.fit else 0
+    terms = view.means, *view.factors, left, right
     means, by_row, by_column, left, right = (whole.upload(term, dtype) for term in terms)
     for rows, columns, store in _pieces(view.base):
         fit = (left[rows], right[columns]) if rank else (left, right)

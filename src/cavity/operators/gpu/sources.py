@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from cavity.numerics.arrays import on_host
 from cavity.numerics.types import Array
 from cavity.operators.dense.adjusted import Adjusted
 from cavity.operators.gpu.stores import Store, Tensor
-from cavity.operators.protocol import Index
+from cavity.operators.protocol import Index, LowRank
 from cavity.operators.sources import FLOATS, Logarithms, Presence, Source
 
 Tiles = Callable[[Index, Index], Tensor]
@@ -31,6 +32,12 @@ class DeviceSource(Source):
 
 def store_of(source: Any) -> Store:
     return source.store if isinstance(source, DeviceSource) else store_of(source.base)
+
+
+def halves(fit: LowRank) -> tuple[Array, Array]:
+    """Its factors, rescaled for a kernel: either alone may lie outside the range of float32."""
+    sizes = np.abs(fit.right).max(axis=0).clip(1e-300)
+    return fit.left * sizes, fit.right / sizes
 
 
 def tiles_of(source: Source) -> Tiles:
