@@ -50,10 +50,12 @@ def test_the_rank_depends_on_neither_order_nor_units(n, p, missing, noise):
         assert error(truth, fit.scores) < 0.6 * error(truth, pca(x, 2))
 
 
-@pytest.mark.parametrize("missing", [0, 0.05])
-def test_dense_haplotypes_leave_no_component_in_a_large_sample(missing):
-    blocks = haplotype_blocks(np.arange(2000) % 4, 3000, 0.02, missing)
-    assert cavity.denoise(PackedGenotypes(np.vstack([*blocks]), 2000)).rank == 3
+@pytest.mark.parametrize(
+    ("n", "p", "missing"), [(2000, 3000, 0), (2000, 3000, 0.05), (12_000, 1500, 0.01)]
+)
+def test_dense_haplotypes_leave_no_component_in_a_large_sample(n, p, missing):
+    blocks = haplotype_blocks(np.arange(n) % 4, p, 0.02, missing)
+    assert cavity.denoise(PackedGenotypes(np.vstack([*blocks]), n)).rank == 3
 
 
 def test_loadings_stay_in_the_terms_of_the_features():

@@ -9,7 +9,7 @@ from cavity.numerics.compiled import inlined, lean_kernel
 from cavity.numerics.types import Array
 from cavity.operators.kernels.products import aligned
 
-MAX_PARENTS = 16
+_MAX_PARENTS = 32
 # A candidate that the chosen ones determine but for this share would get a wild slope.
 _MIN_NEW = np.float32(0.01)
 
@@ -23,10 +23,11 @@ def forward_selection(
     One enters while the squared z-score of its partial correlation passes `cost`. The lines have
     `length` entries, and `band` is that of the last ones' `Partners`.
     """
-    shape, width = (len(partners), MAX_PARENTS), -(-(window + partners.shape[1]) // 16) * 16
+    shape = len(partners), _MAX_PARENTS
+    width = -(-max(window + partners.shape[1], _MAX_PARENTS) // 16) * 16
     found = np.full(shape, -1), np.zeros(shape), np.ones(len(partners))
-    vectors = aligned((MAX_PARENTS + 1, units.shape[1]), np.float32)
-    numbers, places = aligned((MAX_PARENTS + 4, width), np.float32), np.zeros((2, width), np.int64)
+    vectors = aligned((_MAX_PARENTS + 1, units.shape[1]), np.float32)
+    numbers, places = aligned((_MAX_PARENTS + 4, width), np.float32), np.zeros((2, width), np.int64)
     scratch = vectors, numbers, places, numbers[3].view(np.int32)
     _select((units, band, length), partners, window, cost, scratch, found)
     return found
@@ -115,7 +116,7 @@ def _select(given: Any, partners: Array, reach: int, cost: float, scratch: Any, 
             sizes[c] = c < len(lines)
         for i in range(len(rest)):
             rest[i] = units[own, i]
-        while taken < MAX_PARENTS and left[j] > 1e-4:
+        while taken < _MAX_PARENTS and left[j] > 1e-4:
             best = _best(pulls, sizes, gains, bits)
             if gains[best] <= cost * left[j] / max(n - taken - 1, 1):
                 break

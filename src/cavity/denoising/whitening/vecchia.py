@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cavity.denoising.whitening import partners
-from cavity.denoising.whitening.parents import MAX_PARENTS, forward_selection
+from cavity.denoising.whitening.parents import forward_selection
 from cavity.denoising.whitening.partners import UnitLines, price, unit_lines
 from cavity.numerics.threads import parallel_map
 from cavity.numerics.types import Array
@@ -20,14 +20,18 @@ from cavity.operators.protocol import DataMatrix
 # it does, nearer ones carry it.
 _REACH = 256
 # The best parents need not be partners: a marker can be the difference of two others. So where
-# linkage is dense, this many lines before a linked one are all candidates. Where a line has under
-# `_DENSE` partners nearby, the parents chosen by chance would cost more than the others gain.
+# linkage is dense, this many lines before a linked one are all candidates, or twice as many in a
+# tall table, whose bulk is narrow. Where a line has under `_DENSE` partners nearby, the parents
+# chosen by chance would cost more than the others gain.
 _WINDOW, _DENSE = 64, 0.5
 # Features are compared all with all in buckets of this size, which keeps the cost linear in p.
-_BUCKET, _HASHINGS = 6144, 3
+_BUCKET, _HASHINGS, _HASHED_PARTNERS = 6144, 3, 12
 # A thousand rows show a correlation of 0.15, and leave an error of a thousandth in the variance
 # for each parent. A narrow table has a thinner bulk, and affords more.
 _MIN_ROWS, _SAMPLED_ENTRIES = 1000, 8e6
+# What dense links leave must be small beside the bulk's width, p / n. That takes this many rows
+# times n / p, as far as the entries of a bucket allow.
+_ROWS_PER_ASPECT, _BUCKET_ENTRIES = 2000, 6e7
 # Among √(40 p) random features, 20 pairs are linked if each feature has one partner.
 _SCREENED, _RESCREENS = 40, 3
 _MIN_CARRIERS = 5
@@ -137,9 +141,9 @@ def learn(
     `has_signal` says that no component has been taken out of the residuals yet.
     """
     p = residuals.shape[1]
-    sample = ResidualSample.of(
-        residuals, 1, weights, max(_MIN_ROWS, int(_SAMPLED_ENTRIES / p)), rng
-    )
+    wanted = min(_ROWS_PER_ASPECT * len(weights) / p, _BUCKET_ENTRIES / min(p, _BUCKET))
+    rows = max(_MIN_ROWS, _SAMPLED_ENTRIES / p, wanted * links.is_dense)
+    sample = ResidualSample.of(residuals, 1, weights, int(rows), rng)
     columns = _linkable(frequencies, len(sample.places))
     pivots = sample.read(np.sort(rng.permutation(columns)[: partners.PIVOTS]))[0]
     # A neighbour d places back is one of d² candidates, until that is all of them.
@@ -151,8 +155,9 @@ def learn(
     again = (screen(residuals, weights, frequencies, rng).distant for _ in range(_RESCREENS))
     if links.distant and len(blocks) > 1 and any(again):
         distant = _distant_candidates(sample, columns, blocks, pivots, prices, rng)
-    reach = None if len(blocks) == 1 else _REACH
-    window, cost = _WINDOW if links.is_dense else 0, np.log(len(sample.places)) + 2
+    reach = _REACH if len(blocks) > 1 or (links.is_dense and not links.distant) else None
+    window = links.is_dense * (2 * _WINDOW if len(weights) > p else _WINDOW)
+    cost = np.log(len(sample.places)) + 2
 
     def regress(block: Array) -> tuple[Array, ...]:
         run = np.arange(max(block[0] - _REACH, 0), block[-1] + 1)
@@ -221,10 +226,10 @@ def _distant_candidates(
 
     def search(bucket: Array) -> tuple[Array, Array]:
         lines = UnitLines.of(sample.read(columns[bucket])[0], pivots, len(sample.places))
-        found = partners.earlier_partners(lines, bucket, prices)[0][:, :MAX_PARENTS]
+        found = partners.earlier_partners(lines, bucket, prices)[0][:, :_HASHED_PARTNERS]
         return bucket, np.where(found < 0, -1, bucket[found])
 
-    candidates = np.full((len(columns), _HASHINGS, MAX_PARENTS), -1, np.int32)
+    candidates = np.full((len(columns), _HASHINGS, _HASHED_PARTNERS), -1, np.int32)
     for at, keys in enumerate(np.vstack(parallel_map(hashes, blocks)).T):
         order = np.argsort(keys, kind="stable")
         for bucket, found in parallel_map(search, [np.sort(order[block]) for block in blocks]):
