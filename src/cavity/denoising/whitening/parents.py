@@ -9,6 +9,7 @@ from cavity.numerics.compiled import inlined, lean_kernel
 from cavity.numerics.types import Array
 from cavity.operators.kernels.products import aligned
 
+# Every product pays for each parent. Only large samples of dense markers show more than a dozen.
 _MAX_PARENTS = 32
 # A candidate that the chosen ones determine but for this share would get a wild slope.
 _MIN_NEW = np.float32(0.01)

@@ -24,6 +24,8 @@ _REACH = 256
 # tall table, whose bulk is narrow. Where a line has under `_DENSE` partners nearby, the parents
 # chosen by chance would cost more than the others gain.
 _WINDOW, _DENSE = 64, 0.5
+# In any order, this share of lines may have a partner next to them by chance.
+_ADJACENT = 0.1
 # Features are compared all with all in buckets of this size, which keeps the cost linear in p.
 _BUCKET, _HASHINGS, _HASHED_PARTNERS = 6144, 3, 12
 # A thousand rows show a correlation of 0.15, and leave an error of a thousandth in the variance
@@ -83,7 +85,7 @@ class LinkRates:
 
     @property
     def is_dense(self) -> bool:
-        return self.adjacent > 0 and self.adjacent + self.near > _DENSE
+        return self.adjacent > _ADJACENT and self.adjacent + self.near > _DENSE
 
 
 def _linkable(frequencies: Array, rows: int) -> Array:
@@ -155,8 +157,11 @@ def learn(
     again = (screen(residuals, weights, frequencies, rng).distant for _ in range(_RESCREENS))
     if links.distant and len(blocks) > 1 and any(again):
         distant = _distant_candidates(sample, columns, blocks, pivots, prices, rng)
-    reach = _REACH if len(blocks) > 1 or (links.is_dense and not links.distant) else None
+    # In a table of few reaches, even shuffled partners are mostly near.
+    is_ordered = links.is_dense and not links.distant and len(columns) > 4 * _REACH
+    reach = _REACH if len(blocks) > 1 or is_ordered else None
     window = links.is_dense * (2 * _WINDOW if len(weights) > p else _WINDOW)
+    # BIC's price of a slope, and 2 more since the parent is the best of several.
     cost = np.log(len(sample.places)) + 2
 
     def regress(block: Array) -> tuple[Array, ...]:

@@ -12,6 +12,7 @@ deviations away, and a member of a group pays a third of its noise or less."""
 # Before any new row is seen: the chances that it is like the fitted rows, lies elsewhere among
 # them, lies beyond them, or lies between two of their groups. They count for about three rows.
 _BELIEFS, _BETWEEN = np.array([1.5, 1.2, 0.3]), 0.3
+# The variance of the part for rows beyond the fitted ones, which has three times their spread.
 _WIDE = 9
 _SWEEPS, _MAX_ROWS = 50, 20_000
 # Only the largest Gaussians are joined in pairs, and the more pairs, the fewer rows are heard.
