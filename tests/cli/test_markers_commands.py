@@ -10,6 +10,7 @@ import pytest
 import cavity
 from benchmarks.markers import linked, z_scores
 from cavity.cli.main import main
+from cavity.files.genotypes.associations import read_associations
 from cavity.operators.genotypes import pack
 
 
@@ -81,6 +82,21 @@ def test_summary_statistics_are_matched_by_allele(study):
     assert "rs30" in pd.read_csv("fit/credible_sets.csv").feature.tolist()
     assert run("transform fit study.bed --out new") == 0
     assert np.corrcoef(pd.read_csv("new/predictions.csv").predicted, x[:, 30])[0, 1] > 0.97
+
+
+def test_markers_outside_the_reference_are_not_held(study, monkeypatch):
+    monkeypatch.setattr("cavity.files.genotypes.associations._ROWS_AT_ONCE", 50)
+    z = z_scores(study[0], study[1].height.to_numpy())
+    # The first few match by ID alone, and the others by their positions, written in two ways.
+    own = [(f"rs{j}", 0) for j in range(20)] + [(".", j + 1) for j in range(20, 80)]
+    own += [(".", f"{j + 1}.0") for j in range(80, 120)]
+    far = [f"far{j} 1 {j + 1000} A G 1\n" for j in range(2000)]
+    near = [f"{name} 1 {at} A G {z[j]}\n" for j, (name, at) in enumerate(own)]
+    Path("gwas.txt").write_text("".join(["ID CHR POS A1 A2 Z\n", *far[:999], *near, *far[999:]]))
+    assert len(read_associations("gwas.txt", reference=cavity.files.read("study.bed")).z) == 170
+    fit = cavity.regress_summary("gwas.txt", "study.bed", 800)
+    assert "Of the study's 2,120 markers, the reference has 120." in fit.notes
+    assert fit.coef == pytest.approx(cavity.regress_summary(z, "study.bed", 800).coef)
 
 
 def test_the_weights_reproduce_the_predictions(study):

@@ -57,8 +57,8 @@ def regress_summary(
     whole_number("--seed", seed)
     with output_folder(out, [statistics, *input_files(reference, options, ())]) as folder:
         with progress_bar("Reading") as progress:
-            study = read_associations(statistics, Options(encoding=options.encoding))
             dataset = read_input(reference, options)
+            study = read_associations(statistics, Options(encoding=options.encoding), dataset)
             with naming_infinity(dataset):
                 fit = summary.regress_summary(
                     study,

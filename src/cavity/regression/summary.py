@@ -78,7 +78,7 @@ def regress_summary(
         dataset = literal if _is_symmetric(literal) else dataset
     if reference_samples is not None:
         checks.whole_number("reference_samples", reference_samples, 2)
-    scores, counts, notes = _aligned(_as_associations(z, samples), dataset)
+    scores, counts, notes = _aligned(_as_associations(z, samples, dataset), dataset)
     panel, mean, factors = _panel(dataset, scores == scores)
     if unusable := int(np.sum(scores == scores)) - len(panel.markers):
         notes.append(f"Left out as constant in the reference: {counted(unusable, 'marker')}.")
@@ -125,9 +125,10 @@ def regress_summary(
     return described(fit, dataset)
 
 
-def _as_associations(z: Any, samples: Any) -> Associations:
+def _as_associations(z: Any, samples: Any, reference: Dataset) -> Associations:
     if isinstance(z, str | os.PathLike):
-        z = read_associations(z)
+        # Sizes that are given for each row of the file need all of its rows.
+        z = read_associations(z, reference=None if np.ndim(samples) else reference)
     elif is_instance(z, "pandas", "DataFrame"):
         raise ValueError(
             "z is a table. Give its column of z-scores, indexed by marker, or give the path of "
@@ -145,7 +146,7 @@ def _as_associations(z: Any, samples: Any) -> Associations:
         raise ValueError("The size of the study is unknown. Give samples (--samples).")
     if counts.shape not in ((), z.z.shape) or not np.any((counts >= 3) & (counts < np.inf)):
         raise ValueError("samples must be a number of at least 3, or one for each z-score.")
-    return Associations(z.markers, z.z, np.broadcast_to(counts, z.z.shape), z.notes)
+    return z._replace(samples=np.broadcast_to(counts, z.z.shape))
 
 
 def _aligned(study: Associations, dataset: Dataset) -> tuple[Array, Array, list[str]]:
@@ -162,8 +163,8 @@ def _aligned(study: Associations, dataset: Dataset) -> tuple[Array, Array, list[
         z = np.where(match.index < 0, np.nan, z[match.index]) * np.where(match.flipped, -1, 1)
         counts = counts[match.index]
         matched = np.count_nonzero(match.index >= 0)
-        if matched < len(study.z):
-            notes.append(f"Of the study's {len(study.z):,} markers, the reference has {matched:,}.")
+        if matched < (total := len(study.z) + study.skipped):
+            notes.append(f"Of the study's {total:,} markers, the reference has {matched:,}.")
         notes += [note.replace("the fit's", "the reference's") for note in match.notes]
     elif len(z) != p:
         raise ValueError(

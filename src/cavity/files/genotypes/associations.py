@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from cavity.files.dataset import strings
-from cavity.files.matching import Features
+from cavity.files.dataset import spelling, spellings, strings
+from cavity.files.matching import Described, Features
 from cavity.files.messages import counted, listed, quoted, within
 from cavity.files.options import DEFAULTS, Options
 from cavity.files.tables.cells import MISSING, Numerals
@@ -46,24 +46,55 @@ class Associations(NamedTuple):
     """For the first of each marker's alleles. NaN where the test failed."""
     samples: Array | None
     notes: tuple[str, ...] = ()
+    skipped: int = 0
+    """The number of further markers in the file, which the reference does not have."""
 
 
-def read_associations(path: str | os.PathLike[str], options: Options = DEFAULTS) -> Associations:
-    """Only the rows of the additive test count, where a table has several."""
+def read_associations(
+    path: str | os.PathLike[str], options: Options = DEFAULTS, reference: Described | None = None
+) -> Associations:
+    """Only the rows of the additive test count, where a table has several.
+
+    A whole genome takes gigabytes, so markers that cannot match the `reference` may be skipped.
+    """
     file = existing(path)
     with within(file):
         rows = filled_rows(open_sheet(file, options))
         header, places = _header(rows)
-        parts = []
+        parts: list[dict[str, Array]] = []
+        may_match, skipped = _matcher(reference, places), 0
         while chunk := list(islice(rows, _ROWS_AT_ONCE)):
-            parts.append(_columns(chunk, header, places))
+            tests = _additive_tests(chunk, header, places)
+            # The first are all kept, so that a message can show them if nothing matches.
+            kept = list(filter(may_match, tests)) if parts and may_match else tests
+            skipped += len(tests) - len(kept)
+            parts.append(_columns(kept, header, places))
         if not parts or not sum(len(part["effect allele"]) for part in parts):
             raise ValueError("There is no row of an additive test (ADD) below the header.")
         table = {key: np.concatenate([part[key] for part in parts]) for key in places}
         z = _z_scores(table)
     failed = int(np.isnan(z).sum())
     notes = [f"Left out for want of a result: {counted(failed, 'marker')}."] if failed else []
-    return Associations(_markers(table), z, table.get("samples"), tuple(notes))
+    return Associations(_markers(table), z, table.get("samples"), tuple(notes), skipped)
+
+
+def _matcher(reference: Described | None, places: dict[str, int]) -> Callable[[Row], bool] | None:
+    """Whether a row has one of the reference's IDs or positions, or a position in another form."""
+    # Without alleles of their own, the reference's names may hold them, as in rs1_A.
+    if reference is None or reference.feature_names is None or reference.alleles is None:
+        return None
+    names = set(spellings(reference.feature_names)) - {"."}
+    sites = set(() if reference.positions is None else reference.positions.tolist())
+    name, position = places.get("name"), places.get("position")
+
+    def may_match(row: Row) -> bool:
+        if name is not None and spelling(row[1][name]) in names:
+            return True
+        return position is not None and (
+            not (at := row[1][position]).isdecimal() or int(at) in sites
+        )
+
+    return may_match
 
 
 def _header(rows: Iterator[Row]) -> tuple[list[str], dict[str, int]]:
@@ -86,7 +117,7 @@ def _header(rows: Iterator[Row]) -> tuple[list[str], dict[str, int]]:
     )
 
 
-def _columns(rows: list[Row], header: list[str], places: dict[str, int]) -> dict[str, Array]:
+def _additive_tests(rows: list[Row], header: list[str], places: dict[str, int]) -> list[Row]:
     rows = [row for row in rows if row[1] != header and not row[1][0].startswith("#")]
     for line, cells in rows:
         if len(cells) < len(header) or any(cells[len(header) :]):
@@ -96,6 +127,10 @@ def _columns(rows: list[Row], header: list[str], places: dict[str, int]) -> dict
             )
     if "test" in places:
         rows = [row for row in rows if row[1][places["test"]].upper() == "ADD"]
+    return rows
+
+
+def _columns(rows: list[Row], header: list[str], places: dict[str, int]) -> dict[str, Array]:
     columns = {
         key: _numbers(rows, at, header[at]) if key in _NUMBERS else strings(r[1][at] for r in rows)
         for key, at in places.items()
