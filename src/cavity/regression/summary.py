@@ -146,7 +146,7 @@ def _as_associations(z: Any, samples: Any, reference: Dataset) -> Associations:
         raise ValueError("The size of the study is unknown. Give samples (--samples).")
     if counts.shape not in ((), z.z.shape) or not np.any((counts >= 3) & (counts < np.inf)):
         raise ValueError("samples must be a number of at least 3, or one for each z-score.")
-    return z._replace(samples=np.broadcast_to(counts, z.z.shape))
+    return Associations(z.markers, z.z, np.broadcast_to(counts, z.z.shape), z.notes, z.skipped)
 
 
 def _aligned(study: Associations, dataset: Dataset) -> tuple[Array, Array, list[str]]:
