@@ -58,6 +58,13 @@ def test_dense_haplotypes_leave_no_component_in_a_large_sample(n, p, missing):
     assert cavity.denoise(PackedGenotypes(np.vstack([*blocks]), n)).rank == 3
 
 
+@pytest.mark.parametrize("seed", [1, 5, 7])
+@pytest.mark.parametrize(("n", "p"), [(300, 100), (800, 200)])
+def test_a_narrow_shuffled_chain_is_not_taken_to_be_in_order(n, p, seed):
+    rng = np.random.default_rng(seed)
+    assert cavity.denoise(linked(rng, n, p, 0.85)[:, rng.permutation(p)]).rank == 0
+
+
 def test_loadings_stay_in_the_terms_of_the_features():
     rng = np.random.default_rng(0)
     clean = signal(clusters(rng, 600, 2), rng.standard_normal((300, 2)), [12, 10])

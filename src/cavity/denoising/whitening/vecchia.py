@@ -24,8 +24,9 @@ _REACH = 256
 # tall table, whose bulk is narrow. Where a line has under `_DENSE` partners nearby, the parents
 # chosen by chance would cost more than the others gain.
 _WINDOW, _DENSE = 64, 0.5
-# In any order, this share of lines may have a partner next to them by chance.
-_ADJACENT = 0.1
+# Among fewer lines even shuffled partners are mostly near, and in any order this share of the lines
+# may have one next to them.
+_MIN_ORDERED, _ADJACENT = 1000, 0.1
 # Features are compared all with all in buckets of this size, which keeps the cost linear in p.
 _BUCKET, _HASHINGS, _HASHED_PARTNERS = 6144, 3, 12
 # A thousand rows show a correlation of 0.15, and leave an error of a thousandth in the variance
@@ -78,14 +79,12 @@ class LinkRates:
     adjacent: float
     near: float
     distant: float
+    is_dense: bool = False
+    """Whether the lines are in order, and most have partners nearby."""
 
     @property
     def total(self) -> float:
         return self.adjacent + self.near + self.distant
-
-    @property
-    def is_dense(self) -> bool:
-        return self.adjacent > _ADJACENT and self.adjacent + self.near > _DENSE
 
 
 def _linkable(frequencies: Array, rows: int) -> Array:
@@ -127,7 +126,8 @@ def screen(
     adjacent = np.count_nonzero(apart == 1) / max(int((np.diff(places) == 1).sum()), 1)
     others = np.array([(apart > 1) & (apart <= _REACH), (apart > _REACH) & np.isfinite(apart)])
     near, distant = others.mean(axis=1) * len(lines) / len(places)
-    return LinkRates(float(adjacent), float(near), float(distant))
+    is_dense = len(lines) > _MIN_ORDERED and adjacent > _ADJACENT and adjacent + near > _DENSE
+    return LinkRates(float(adjacent), float(near), float(distant), bool(is_dense))
 
 
 def learn(
@@ -157,9 +157,7 @@ def learn(
     again = (screen(residuals, weights, frequencies, rng).distant for _ in range(_RESCREENS))
     if links.distant and len(blocks) > 1 and any(again):
         distant = _distant_candidates(sample, columns, blocks, pivots, prices, rng)
-    # In a table of few reaches, even shuffled partners are mostly near.
-    is_ordered = links.is_dense and not links.distant and len(columns) > 4 * _REACH
-    reach = _REACH if len(blocks) > 1 or is_ordered else None
+    reach = _REACH if len(blocks) > 1 or (links.is_dense and not links.distant) else None
     window = links.is_dense * (2 * _WINDOW if len(weights) > p else _WINDOW)
     # BIC's price of a slope, and 2 more since the parent is the best of several.
     cost = np.log(len(sample.places)) + 2
