@@ -51,6 +51,13 @@ def test_a_pedigree_is_matched_to_the_names_that_plink_gives_a_vcf(header, write
     assert sample_labels(str(path), exported)[1].tolist() == ["1.5", "2.5", "3.5", "4.5"]
 
 
+def test_barcodes_that_match_no_cell_are_refused_though_one_repeats(write):
+    barcodes = [f"AC{at % 19}-1" for at in range(20)]
+    cells = as_dataset(pd.DataFrame(np.eye(20), index=[f"{name}-run1" for name in barcodes]))
+    with pytest.raises(ValueError, match="None of its names"):
+        sample_columns(write("barcode,age\n" + "".join(f"{b},1.5\n" for b in barcodes)), cells)
+
+
 def test_family_and_name_are_no_labels_of_unnamed_samples(write):
     assert list(sample_columns(write("FID IID y\nf a 1\nf b 2\ng c 3\ng d 4\n"), BARE)) == ["y"]
 

@@ -29,6 +29,7 @@ from cavity.numerics.types import Array
 Column = TypeVar("Column")
 
 _FILE_NAME = re.compile(r".+\.(csv|tsv|txt|xlsx|covar|cov|pheno|fam|psam|gz)(:.*)?", re.IGNORECASE)
+_DISTINCT = 0.9
 
 
 def split_source(source: str | os.PathLike[str]) -> tuple[Path | None, list[str]]:
@@ -240,7 +241,8 @@ def _own_names(columns: list[list[str]], header: list[str] | None) -> int | None
             is_name = is_text or not header[0] or is_id_heading(header[0])
         else:
             is_name = names_an_id(header[at])
-        if is_name and len(set(column)) == len(column):
+        # A few barcodes come twice in a table of several runs.
+        if is_name and len(set(column)) > _DISTINCT * len(column):
             return at
     return None
 
