@@ -131,3 +131,14 @@ def test_the_verdict_compares_like_with_like(study):
         pca_error=np.array([0.002, 0.2]),
     )
     assert "is 1%, against 20% for PCA" in verdict(fit)
+
+
+def test_noise_makes_up_no_more_than_the_components_leave():
+    rng = np.random.default_rng(0)
+    x = 0.5 * np.outer(rng.choice([-1, 1], 200), rng.choice([-1, 1], 100)) + rng.normal(
+        size=(200, 100)
+    )
+    fit = cavity.denoise(x)
+    fit = replace(fit, diagnostics=replace(fit.diagnostics, noise_share=1.0))
+    left = 1 - fit.explained_variance_ratio.sum()
+    assert f"Noise makes up {left:.0%} of" in denoising_page(fit, as_dataset(x), "x")

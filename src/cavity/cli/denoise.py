@@ -27,7 +27,7 @@ from cavity.denoising.fit import Fit
 from cavity.denoising.frames import component_names, names_or_numbers, programme_names
 from cavity.denoising.side.known import batch_labels
 from cavity.files.annotations import sample_labels
-from cavity.files.dataset import Dataset, strings
+from cavity.files.dataset import Dataset
 from cavity.files.genotypes.eigenvec import write_eigenvec
 from cavity.files.messages import counted, listed
 from cavity.files.options import DEFAULTS
@@ -185,7 +185,7 @@ def _write_programmes(folder: Path, fit: Fit, features: Array) -> None:
     order = np.lexsort((-np.abs(found.loadings[rows, columns]), columns))
     at = rows[order], columns[order]
     header = ["programme", "feature", "loading", "false_sign_rate"]
-    names = strings(programme_names(fit.rank))[at[1]], features[at[0]]
+    names = np.array(programme_names(fit.rank), str)[at[1]], features[at[0]]
     write_csv(
         folder / "programmes.csv", header, [*names, found.loadings[at], found.false_sign_rate[at]]
     )

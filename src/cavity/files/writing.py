@@ -80,15 +80,15 @@ def _cells(block: Array) -> list[list[str]]:
         from cavity.files.numerals import number_lines
 
         return [number_lines(block, 9, ",")]
-    return [_column(values) for values in block.T.tolist()]
+    columns = block.T.tolist()
+    if block.dtype.kind in "TU":
+        return [texts if _are_plain(texts) else [*map(_text_cell, texts)] for texts in columns]
+    return [[_text_cell(v) if isinstance(v, str) else str(v) for v in each] for each in columns]
 
 
-def _column(values: list[object]) -> list[str]:
-    cells = list(map(str, values))
-    whole = "\0" + "\0".join(cells)
-    if any(each in whole for each in _SIGNS_OF_CARE):
-        return [_text_cell(v) if isinstance(v, str) else str(v) for v in values]
-    return cells
+def _are_plain(texts: list[str]) -> bool:
+    whole = "\0" + "\0".join(texts)
+    return not any(each in whole for each in _SIGNS_OF_CARE)
 
 
 def _text_cell(name: str) -> str:

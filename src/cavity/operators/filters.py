@@ -38,14 +38,13 @@ def _subtract_children(
                 out[parents[at], c] -= coefficients[at] * source[j, c]
 
 
-def _squares_of_one(
-    emit: Emitter, columns: Buffer, j: Value, links: list[Any], weights: list[Any], sums: list[Any]
+def _filter_line(
+    emit: Emitter, columns: Buffer, j: Value, links: list[Any], use: Callable[..., None]
 ) -> None:
-    """Add the weighted squares of the filtered column j to the sums of its rows, and to its own."""
+    """Call `use(vector, place, mask)` along the filtered column j. The columns lie along axis 0."""
     builder, element, lanes = emit.builder, columns.element, VECTOR_BYTES // columns.itemsize
     (children, starts, parents, coefficients), length = links, columns.row_length
     own, first, last = map(builder.load, (children.at(j), starts.at(j), starts.at(emit.add(j, 1))))
-    weight, total = emit.splat(builder.load(weights[1].at(j)), lanes), emit.sums(element, lanes, 1)
 
     def step(start: Value, count: int, mask: Value) -> None:
         places = [emit.add(start, i * lanes) for i in range(count)]
@@ -56,31 +55,53 @@ def _squares_of_one(
                 x = emit.load(columns.at(place, column), element, lanes, mask)
                 emit.accumulate(value, emit.unless_nan(x, x), emit.splat(factor, lanes))
 
-        add(own, element(-1))
+        add(own, element(1))
         with emit.loop(first, last) as at:
-            add(builder.load(parents.at(at)), builder.load(coefficients.at(at)))
-        for value, place in zip(map(builder.load, values), places, strict=True):
-            square = emit.multiply(value, value)
-            emit.accumulate(total[0], square, emit.load(weights[0].at(place), element, lanes, mask))
-            emit.add_to(sums[0].at(place), emit.multiply(square, weight), mask)
+            add(builder.load(parents.at(at)), builder.fneg(builder.load(coefficients.at(at))))
+        for value, place in zip(values, places, strict=True):
+            use(builder.load(value), place, mask)
 
     whole = builder.and_(length, length.type(-_VECTORS * lanes))
     with emit.loop(0, whole, _VECTORS * lanes) as start:
         step(start, _VECTORS, None)
     with emit.loop(whole, length, lanes) as start:
         step(start, 1, emit.below(builder.sub(length, start), range(lanes)))
+
+
+def _stored(emit: Emitter, columns: Buffer, j: Value, links: list[Any], out: Buffer) -> None:
+    _filter_line(emit, columns, j, links, lambda x, at, mask: emit.store(x, out.at(at, j), mask))
+
+
+def _squared(
+    emit: Emitter, columns: Buffer, j: Value, links: list[Any], weights: list[Any], sums: list[Any]
+) -> None:
+    """Add the weighted squares of the filtered column j to the sums of its rows, and to its own."""
+    builder, element, lanes = emit.builder, columns.element, VECTOR_BYTES // columns.itemsize
+    weight, total = emit.splat(builder.load(weights[1].at(j)), lanes), emit.sums(element, lanes, 1)
+
+    def add(x: Value, at: Value, mask: Value) -> None:
+        square = emit.multiply(x, x)
+        emit.accumulate(total[0], square, emit.load(weights[0].at(at), element, lanes, mask))
+        emit.add_to(sums[0].at(at), emit.multiply(square, weight), mask)
+
+    _filter_line(emit, columns, j, links, add)
     column_sum = emit.totals([builder.load(total[0])])
     emit.add_to(sums[1].at(j), emit.convert(column_sum, sums[1].element))
 
 
-_add_squares_of_one = vector_code(_squares_of_one, apart=True)
+_store_line, _square_line = (vector_code(write, apart=True) for write in (_stored, _squared))
+
+
+@lean_kernel
+def _store(columns: Array, links: Any, out: Array) -> None:
+    for j in range(len(out)):
+        _store_line((columns, j, links, out))
 
 
 @lean_kernel
 def _add_squares(columns: Array, links: Any, weights: Any, sums: Any) -> None:
-    """`columns` lie along the first axis."""
     for j in range(len(links[0])):
-        _add_squares_of_one((columns, j, links, weights, sums))
+        _square_line((columns, j, links, weights, sums))
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,11 +171,10 @@ class Filter:
 
     def tile(self, read: Callable[[slice | Array], Array], own: slice) -> Array:
         """The filtered columns `own` of a matrix whose columns `read` gives. NaN counts as 0."""
-        needed, (children, starts, parents, coefficients) = self._local(own)
-        source = np.array(read(needed).T, order="C")
-        source[source != source] = 0
-        out = source[children]
-        _subtract_parents(starts, parents, coefficients.astype(out.dtype), source, out)
+        needed, links = self._local(own)
+        source = np.require(read(needed).T, requirements=["C", "W"])
+        out = np.empty((own.stop - own.start, source.shape[1]), source.dtype)
+        _store(source, (*links[:3], links[3].astype(out.dtype)), out)
         return np.asarray(out.T)
 
     def squares(

@@ -15,7 +15,12 @@ from cavity.files.messages import counted, listed
 from cavity.numerics.types import Array
 from cavity.report.charts import ChartSeries, Scale, chart
 from cavity.report.colours import BLUE, GREY, ORANGE, RED
-from cavity.report.denoising.structure import groups_section, programmes_section, selection_section
+from cavity.report.denoising.structure import (
+    groups_section,
+    largest,
+    programmes_section,
+    selection_section,
+)
 from cavity.report.denoising.verdict import broad, pca_errors, percent, remarks, size, verdict
 from cavity.report.html import Content, bullets, table, tag
 from cavity.report.page import beside, page, section
@@ -210,7 +215,7 @@ def _features(fit: Fit) -> Content:
     cards = []
     for at in np.flatnonzero(fit.detected)[:_MAX_CARDS]:
         loadings = fit.loadings[:, at]
-        top = np.argsort(-abs(loadings), kind="stable")[:_FEATURES_ON_A_CARD]
+        top = largest(abs(loadings), _FEATURES_ON_A_CARD)
         rows = [(names[each][:80], f"{loadings[each]:+.3f}") for each in top]
         title = tag("h3", component_names(fit.rank)[at])
         cards.append(tag("div", title, table(("Feature", "Loading"), rows, (1,))))
@@ -270,7 +275,11 @@ def _model_check(fit: Fit, suffix: str) -> Content:
         Scale("Quantile of Gaussian noise"),
         Scale("Quantile of the scaled residuals"),
     )
-    findings = [f"Noise makes up {percent(found.noise_share)} of the variance."]
+    # The noise's scales are shrunk estimates, and their product can pass what the components leave.
+    # Where those leave little, the scales are the better measure.
+    left = 1 - float(fit.explained_variance_ratio[fit.detected].sum())
+    share = min(found.noise_share, left) if left > 0.5 else found.noise_share
+    findings = [f"Noise makes up {percent(share)} of the variance."]
     if found.score_gain > 1:
         findings.append(
             "The residuals are not Gaussian. Their own law was used, which raised the "

@@ -18,6 +18,13 @@ _MAX_GROUPS, _MAX_CARDS, _FEATURES_ON_A_CARD, _MAX_MARKERS = 40, 12, 8, 15
 _FAMILY_WISE_RATE = 0.05
 
 
+def largest(values: Array, count: int) -> Array:
+    """Their positions, in falling order. Sorting a million markers for a card would be slow."""
+    count = min(count, len(values))
+    at = np.flatnonzero(values >= np.partition(values, -count)[-count])
+    return np.asarray(at[np.argsort(-values[at], kind="stable")[:count]])
+
+
 def groups_section(fit: Fit, groups: Groups, known: list[Labels], places: Array | None) -> Content:
     """`known` labels are compared with the groups, which are drawn at any `places` in a plane."""
     count = groups.probabilities.shape[1]
@@ -53,7 +60,7 @@ def programmes_section(fit: Fit, programmes: Programmes) -> Content:
     names, cards = names_or_numbers(fit.feature_names, len(fit.loadings)), []
     for at in np.flatnonzero(fit.detected)[:_MAX_CARDS]:
         loadings, rates = programmes.loadings[:, at], programmes.false_sign_rate[:, at]
-        top = np.argsort(-abs(loadings), kind="stable")[:_FEATURES_ON_A_CARD]
+        top = largest(abs(loadings), _FEATURES_ON_A_CARD)
         rows = [(names[j][:80], f"{loadings[j]:+.3f}", percent(max(rates[j], 1e-9))) for j in top]
         title = f"{programme_names(fit.rank)[at]}: {counted(int(np.sum(rates < SURE)), 'feature')}"
         listing = table(("Feature", "Loading", "False sign"), rows, (1, 2))
@@ -69,7 +76,8 @@ def programmes_section(fit: Fit, programmes: Programmes) -> Content:
 def selection_section(fit: Fit, p_values: Array) -> Content:
     names, tested = names_or_numbers(fit.feature_names, len(p_values)), np.isfinite(p_values).sum()
     limit = _FAMILY_WISE_RATE / tested
-    hits = np.argsort(p_values, kind="stable")[: np.count_nonzero(p_values < limit)]
+    hits = np.flatnonzero(p_values < limit)
+    hits = hits[np.argsort(p_values[hits], kind="stable")]
     text = (
         f"Of {tested:,} common markers, {len(hits):,} differ more along the components than drift "
         f"explains (p under {limit:.1g}, which is {_FAMILY_WISE_RATE} over their number). Markers "
