@@ -41,6 +41,17 @@ def test_missing_entries_are_unbiased_and_fold_changes_are_kept(name):
     assert fit.error[0] == pytest.approx(error(np.arange(50)[:, None] % 2, fit.scores), abs=0.002)
 
 
+@pytest.mark.parametrize("n", [6, 12])
+def test_a_few_samples_leave_no_bias(n):
+    rng = np.random.default_rng(0)
+    truth = rng.normal(22, 2, 1500) - 3.4 * np.outer(np.arange(n) % 2, np.arange(1500) < 150)
+    truth += 0.3 * rng.normal(size=(n, 2)) @ rng.normal(size=(2, 1500))
+    x = truth + 0.5 * rng.normal(size=truth.shape)
+    x[0.7 * rng.logistic(size=x.shape) > x - 20] = np.nan
+    missing = np.isnan(x) & np.isfinite(x).any(axis=0)
+    assert abs((cavity.denoise(x).reconstruct() - truth)[missing].mean()) < 0.12
+
+
 def test_a_limit_that_follows_each_features_level_is_partly_made_good():
     """Only the few features that differ between the groups show how sharp it is."""
     x, truth = proteins(lambda x, limit, rng: x < np.quantile(x, 0.3, axis=0))

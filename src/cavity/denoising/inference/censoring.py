@@ -103,6 +103,8 @@ class DetectionCurve:
         values, seen_levels = (block[seen] - centre) / unit, (levels[seen] - centre) / unit
         means, levels = (means[~seen] - centre) / unit, (levels[~seen] - centre) / unit
         variances, seen_own, own = variances[~seen] / unit**2, own[seen], own[~seen]
+        # Levels fitted to the same entries feign a drift, the more so the fewer the rows.
+        price = 2 + 0.5 * block.shape[1] / len(block)
 
         def loss(parameters: Array) -> float:
             intercept, log_slope, drift, lost = parameters
@@ -113,7 +115,7 @@ class DetectionCurve:
             a = (intercept + own + slope * (means + drift * levels)) / np.sqrt(
                 1 + slope**2 * variances
             )
-            penalty = 2 * np.log1p((drift / _DRIFT) ** 2)
+            penalty = price * np.log1p((drift / _DRIFT) ** 2)
             return float(penalty - shown.sum() - np.log1p(-kept * ndtr(a)).sum()) / block.size
 
         start = [
