@@ -45,6 +45,20 @@ def test_a_category_among_the_covariates_is_a_batch(spelling):
     assert gap(cavity.denoise(x, covariates=spelling(batch)).field_scores, types, batch) < 0.1
 
 
+@pytest.mark.parametrize("spelling", [lambda b: b + 1, lambda b: {"donor": 7 * b + 100}])
+def test_numbered_batches_among_the_covariates_are_no_quantity(spelling):
+    x, types, _ = study(effect=0)
+    rng = np.random.default_rng(1)
+    batch = (rng.integers(16, size=900) + 5 * types) % 20
+    x += 0.3 * rng.normal(size=(20, 400))[batch]
+    fit = cavity.denoise(x[:800], covariates=spelling(batch[:800]))
+    assert fit.rank == 3 and error(np.eye(4)[types[:800], 1:], fit.scores) < 0.03
+    new = fit.transform(x[800:], spelling(batch[800:]))
+    assert error(np.eye(4)[types[800:], 1:], new - new.mean(axis=0)) < 0.03
+    for quantity in (batch + 20, batch * 1.0, {"age": batch}):
+        assert len(cavity.denoise(x, 1, covariates=quantity).calibration.covariates) == 1
+
+
 def test_types_of_one_batch_stay_apart():
     x, types, batch = study(chances=(0.5, 0.5, 0, 1))
     fit = cavity.denoise(x, batch=batch)

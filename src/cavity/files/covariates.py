@@ -23,17 +23,23 @@ _GROUPING = re.compile(
 # Whole numbers with this few values are more often codes than measurements. Taking a measurement
 # for a code still removes its effect; the reverse does not.
 _MAX_CODES = 12
+_MIN_BATCH = 10
 
 
 def covariate_matrix(
-    covariates: Any, dataset: Dataset, names: tuple[str, ...] | None = None
+    covariates: Any,
+    dataset: Dataset,
+    names: tuple[str, ...] | None = None,
+    *,
+    numbered: bool = False,
 ) -> tuple[Array, tuple[str, ...]]:
     """The n × c matrix of covariates, and the names of its columns.
 
     `covariates` is an array, a DataFrame, a Series, a dict of columns, a column of the data
     (AnnData's `obs`), a file, or a list of such columns and files. A category gets one column for
     each level, named `heading=level`. With `names`, those of an earlier call, the result has
-    exactly those columns. None gives no columns.
+    exactly those columns. None gives no columns. With `numbered`, integers that number batches
+    are a category too.
     """
     if names and covariates is None:
         raise ValueError(
@@ -45,6 +51,8 @@ def covariate_matrix(
     encoded: dict[str, Array] = {}
     for heading, (values, is_typed) in _columns(covariates, dataset).items():
         _check_length(f"The covariate {quoted(heading)}", values, dataset)
+        if numbered and _number_batches(heading, values):
+            values, is_typed = strings(values), True
         encoded |= _encode(heading, values, is_typed, dataset, names)
     if names is not None and (odd := sorted(set(names) ^ set(encoded))):
         raise ValueError(
@@ -200,6 +208,17 @@ def _encode(
             "Fit these samples together with the others."
         )
     return dict.fromkeys(fitted, np.zeros(len(values))) | columns
+
+
+def _number_batches(heading: str, values: Array) -> bool:
+    """Whether integers have a batch's heading, or have none and count from 0 or 1 without a gap."""
+    if values.dtype.kind not in "iu":
+        return False
+    levels = np.unique(values)
+    if not 2 < len(levels) <= len(values) / _MIN_BATCH:
+        return False
+    is_counting = levels[0] in (0, 1) and bool((np.diff(levels) == 1).all())
+    return is_counting if heading.isdecimal() else _GROUPING.search(heading) is not None
 
 
 def _are_codes(heading: str, levels: Array, samples: int) -> bool:

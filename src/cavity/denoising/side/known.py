@@ -29,7 +29,7 @@ def known_effects(dataset: Dataset, covariates: Any, labels: Array | None, rows:
     if covariates is not None:
         from cavity.files.covariates import covariate_matrix
 
-        matrix, names = covariate_matrix(covariates, dataset)
+        matrix, names = covariate_matrix(covariates, dataset, numbered=True)
         values = np.hstack([values, matrix[rows]])
     known = Known(values, names, ())
     return known if labels is None else _with_batches(known, labels[rows])
