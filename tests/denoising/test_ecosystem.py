@@ -114,6 +114,13 @@ def test_annotate_takes_batches_and_neighbours_by_their_keys(tissue, tmp_path):
         missed(neighbours="embedding")
     with pytest.raises(ValueError, match="an embedding that scanpy makes"):
         missed(neighbours="X_pca")
+    tissue.obsm["X_umap_harmony"] = coordinates = tissue.obsm["spatial"] + 1
+    tissue.obs[["tSNE_1", "tSNE_2"]] = coordinates + 1
+    for given in (coordinates, "X_umap_harmony", "tSNE_1,tSNE_2", tissue.obs[["tSNE_1", "tSNE_2"]]):
+        with pytest.raises(ValueError, match="names an embedding"):
+            missed(neighbours=given)
+    with pytest.raises(ValueError, match="'X_umap_harmony' names an embedding"):
+        cavity.denoise(tissue, counts=True, neighbours=coordinates)
     with pytest.raises(ValueError, match="neither a file, nor a key"):
         cavity.annotate(tissue, neighbours="spacial")
 

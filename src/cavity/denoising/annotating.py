@@ -108,10 +108,12 @@ def annotate(
     side = {"covariates": covariates, "batch": batch, "neighbours": neighbours}
     if (rows != np.arange(len(rows))).any():
         side = {k: _reordered(v, np.argsort(rows), k == "neighbours") for k, v in side.items()}
-    if isinstance(neighbours, str):
-        from cavity.files.neighbours import neighbours_in_memory
+    if neighbours is not None:
+        from cavity.files.neighbours import neighbours_in_memory, refuse_embeddings
 
-        side["neighbours"] = neighbours_in_memory(neighbours, adata, samples)
+        refuse_embeddings(neighbours, adata)
+        if isinstance(neighbours, str):
+            side["neighbours"] = neighbours_in_memory(neighbours, adata, samples)
     fit = denoise(datasets[""] if is_one else datasets, rank, seed, counts=counts, **side)
     _store(adata, fit, rows, used, key)
     return fit

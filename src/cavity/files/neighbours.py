@@ -1,5 +1,6 @@
 """Where samples lie, or which are neighbours, from what names them."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,20 +17,22 @@ from cavity.files.networks.reading import read_graph
 from cavity.files.options import Options
 from cavity.files.tables.cells import Numerals
 from cavity.files.text import suffix
+from cavity.numerics.optional import is_instance
 from cavity.numerics.types import Array
 
 _SLOTS = ("obsm", "obsp")
 _GRAPHS = (".gml", ".graphml", ".xml", ".mtx", ".mm", ".npz", ".edges", ".edgelist")
-_EMBEDDINGS = ("X_pca", "X_umap", "X_tsne", "X_diffmap", "X_draw_graph_fa", "X_draw_graph_fr")
+# As scanpy, Seurat, Cell Ranger and Loupe name an embedding, its variants and its axes.
+_EMBEDDING = re.compile(r"^(X_)?(pca|diffmap|draw_graph|phate)|^PC.?\d|umap|t.?sne", re.IGNORECASE)
 _KNOWN_NODES = 0.7
 
 
 def neighbours_in_memory(source: str, data: Any, samples: Dataset) -> Any:
     """As `read_neighbours`, with the keys of an AnnData or a MuData."""
-    _refuse_embedding(source)
     for part in (data, *getattr(data, "mod", {}).values()):
         for slot in _SLOTS:
             if source in getattr(part, slot):
+                _refuse_embedding(source)
                 return _in_order(getattr(part, slot)[source], slot, part.obs_names, samples)
     return _described(source, samples)
 
@@ -39,13 +42,13 @@ def read_neighbours(source: str, files: list[Path], samples: Dataset) -> Any:
 
     The key is that of `obsm` or `obsp` in one of the `files` of data.
     """
-    _refuse_embedding(source)
     for path in files:
         if not (is_zarr(path) if path.is_dir() else suffix(path) in (".h5ad", ".h5mu")):
             continue
         with within(path), open_root(path) as root:
             for part, slot in _slots(root):
                 if source in list(part[slot]):
+                    _refuse_embedding(source)
                     read = require("anndata", "single-cell").io.read_elem
                     with expecting("an AnnData file"):
                         values, names = read(part[slot][source]), read(part["obs"]).index
@@ -53,12 +56,28 @@ def read_neighbours(source: str, files: list[Path], samples: Dataset) -> Any:
     return _described(source, samples)
 
 
-def _refuse_embedding(source: str) -> None:
-    if source in _EMBEDDINGS:
+def refuse_embeddings(given: Any, data: Any) -> None:
+    """Refuse coordinates whose headings, or whose key in an AnnData, are an embedding's.
+
+    Their values cannot show it: places around which many faint programmes vary look the same.
+    """
+    _refuse_embedding(*map(str, getattr(given, "columns", ())))
+    if sparse.issparse(given) or len(getattr(given, "shape", ())) != 2 or not given.shape[1]:
+        return
+    is_annotated = is_instance(data, "anndata", "AnnData") or is_instance(data, "mudata", "MuData")
+    for part in (data, *getattr(data, "mod", {}).values()) if is_annotated else ():
+        for key, stored in part.obsm.items():
+            is_dense = np.ndim(stored) == 2 and not sparse.issparse(stored)
+            if is_dense and np.array_equal(np.asarray(stored)[:, : given.shape[1]], given):
+                _refuse_embedding(key)
+
+
+def _refuse_embedding(*names: str) -> None:
+    if name := next(filter(_EMBEDDING.search, names), None):
         raise ValueError(
-            f"{quoted(source)} is an embedding that scanpy makes from the data, so it holds each "
-            "sample's own noise. Give neighbours that are known otherwise, such as places in a "
-            "tissue, or leave them out."
+            f"{quoted(name)} names an embedding that scanpy makes from the data, or a like tool, "
+            "so it holds each sample's own noise. Give neighbours that are known otherwise, "
+            "such as places in a tissue, or leave them out."
         )
 
 
@@ -131,6 +150,7 @@ def _edges(path: Path, samples: Dataset, problem: ValueError | None) -> Any:
 
 def _coordinates(source: str, samples: Dataset) -> Array:
     columns = sample_columns(source, samples)
+    _refuse_embedding(*columns)
     cells = (strings(column).tolist() for column in columns.values())
     values = np.array([[*map(Numerals().value, each)] for each in cells], float)
     for heading, column in zip(columns, values, strict=True):

@@ -45,8 +45,8 @@ def find_matrix(folder: Path) -> Path:
     if len({path.name.removesuffix(".gz") for path in found}) > 1:
         raise ValueError(f"It holds {listed([path.name for path in found])}. Give one of them.")
     if not found:
-        inner = folder / "filtered_feature_bc_matrix"
-        way_out = f"Give {inner}." if inner.is_dir() else "Give a file."
+        inside = (folder / each / "filtered_feature_bc_matrix" for each in ("", "outs"))
+        way_out = next((f"Give {inner}." for inner in inside if inner.is_dir()), "Give a file.")
         raise ValueError(
             f"This folder is neither 10x output (it has no matrix.mtx), nor a Zarr store, nor "
             f"Parquet files. {way_out}"

@@ -13,6 +13,7 @@ from cavity.numerics.optional import is_instance
 from cavity.numerics.spans import members_of
 from cavity.numerics.types import Array
 
+# A ring around a sample: 6 on a hexagonal grid, as in Visium, and 8 on a square one.
 _NEAREST = 8
 _MAX_DIMENSIONS = 100
 # Messages are averaged over walks of these lengths, and a regression weighs the averages.

@@ -48,7 +48,12 @@ def denoise_jointly(
     samples = Samples.of(datasets)
     samples.check_linked()
     covariates, labels = side[0], batch_labels(side[1], samples.everyone)
-    graph = None if side[2] is None else neighbourhood(side[2], samples.everyone, labels)
+    graph = None
+    if side[2] is not None:
+        from cavity.files.neighbours import refuse_embeddings
+
+        refuse_embeddings(side[2], x)
+        graph = neighbourhood(side[2], samples.everyone, labels)
     rank = None if rank is None else checks.whole_number("rank", rank, 0)
     with serial_blas():
         assays = {}
