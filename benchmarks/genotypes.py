@@ -91,7 +91,7 @@ def _plink(bed, folder, *options):
 
 
 def _columns(eigenvec):
-    return np.loadtxt(eigenvec, str, ndmin=2)[:, 2:].astype(float)
+    return np.loadtxt(eigenvec, str, comments=None, skiprows=1, ndmin=2)[:, 2:].astype(float)
 
 
 def _note(truth, ours, theirs):
@@ -102,8 +102,7 @@ def _note(truth, ours, theirs):
 def hapmap(folder):
     if "HAPMAP" in os.environ:
         bed = Path(os.environ["HAPMAP"], "hapmap3.bed")
-        ours = _cavity(bed, folder, 3)[0]
-        theirs = min(_plink(bed, folder, "--pca", 10) for _ in range(2))
+        ours, theirs = _cavity(bed, folder, 3)[0], _plink(bed, folder, "--pca", 10)
         yield Comparison("HapMap 3", "plink2 --pca 10", ours, theirs, 2)
 
 
