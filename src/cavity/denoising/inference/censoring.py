@@ -105,10 +105,12 @@ class DetectionCurve:
         variances, seen_own, own = variances[~seen] / unit**2, own[seen], own[~seen]
         # Levels fitted to the same entries feign a drift, the more so the fewer the rows.
         price = 2 + 0.5 * block.shape[1] / len(block)
+        # In this unit the penalty is as curved as the likelihood, and a few steps are enough.
+        step = _DRIFT * np.sqrt(block.size / price) / 3
 
         def loss(parameters: Array) -> float:
             intercept, log_slope, drift, lost = parameters
-            slope, kept = np.exp(log_slope), expit(-lost)
+            slope, kept, drift = np.exp(log_slope), expit(-lost), drift * step
             shown = log_ndtr(
                 intercept + seen_own + slope * (values + drift * seen_levels)
             ) + np.log(kept)
@@ -121,13 +123,19 @@ class DetectionCurve:
         start = [
             self.intercept + (self.slope + self.drift) * centre,
             np.log(min(self.slope * unit, _MAX_SLOPE)),
-            self.drift / self.slope,
+            self.drift / self.slope / step,
             logit(self.lost),
         ]
-        bounds = [(None, None), (-4, np.log(_MAX_SLOPE)), (-1.2, 1), (logit(_MIN_LOST), 3)]
+        bounds = [
+            (None, None),
+            (-4, np.log(_MAX_SLOPE)),
+            (-1.2 / step, 1 / step),
+            (logit(_MIN_LOST), 3),
+        ]
         if early:
             bounds[1], bounds[3] = (0.0, np.log(_MAX_SLOPE)), (logit(_MIN_LOST), logit(0.005))
         found = minimize(loss, start, method="L-BFGS-B", bounds=bounds, options={"maxiter": 8}).x
+        found[2] *= step
         slope = float(np.exp(found[1]) / unit)
         intercept = float(found[0] - slope * (1 + found[2]) * centre)
         lost = float(expit(found[3]))
