@@ -74,7 +74,8 @@ def sample_labels(source: Any, dataset: Dataset, what: str = "The batch") -> Arr
         _check_length(what, values, dataset)
         cells = strings(values)
         _refuse_absent(f"{what} has no label", _absent(cells, values, is_typed), dataset)
-        parts.append([re.sub(r"^(-?\d+)\.0+$", r"\1", cell) for cell in cells.tolist()])
+        plain = {cell: re.sub(r"^(-?\d+)\.0+$", r"\1", cell) for cell in set(cells.tolist())}
+        parts.append([plain[cell] for cell in cells.tolist()])
     if not parts:
         raise ValueError(f"{what} has no column. Give one label for each sample.")
     return strings(map("/".join, zip(*parts, strict=True)))

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
 from cavity.priors.learning.noisy import NoisyMixture
 
@@ -24,7 +23,9 @@ _COMPOSITION = 0.5
 _EFFECT_INFLATION = 2.0
 # In units of a field's noise. An effect along the components alone leaves no other trace.
 _MIN_EFFECT = 0.1
-_BACKFITS = 30
+_BACKFITS, _SETTLED = 30, 1e-4
+# A row with less than this share in a group adds nothing to its width.
+_MIN_SHARE = 1e-8
 
 
 class Effects(NamedTuple):
@@ -78,8 +79,10 @@ class Cells(NamedTuple):
         counts = np.array([weights[:, rows].sum(axis=1) for rows in members]) + 1e-9
         means = np.array([weights[:, rows] @ fields[rows] for rows in members]) / counts[..., None]
         scatter = -_scatter(counts, means)
-        for rows in spans(len(fields), 2048):
-            scatter += (weights[:, None, rows] * fields[rows].T) @ fields[rows]
+        for own, share in zip(scatter, weights, strict=True):
+            at = np.flatnonzero(share > _MIN_SHARE)
+            held = fields[at] * np.sqrt(share[at, None])
+            own += held.T @ held
         placed = means + shifts
         placed -= np.einsum("bc,bci->ci", counts / counts.sum(axis=0), placed)
         repeats = _COMPOSITION * (len(shares) + 1)
@@ -120,7 +123,7 @@ def estimate(cells: Cells, effects: Effects, known: NoisyMixture | None = None) 
     for _ in range(3):
         centres, doubts, residuals, weights = _backfit(cells, effects, prior, interaction, groups)
         interaction = _interaction(cells, residuals, effects, groups is None)
-    shrunk = np.einsum("cij,bcj->bci", cells.axes, residuals * weights * interaction)
+    shrunk = _each_times(cells.axes, residuals * weights * interaction)
     return Alignment(centres[:, None] + shrunk, centres, doubts)
 
 
@@ -128,34 +131,38 @@ def _backfit(
     cells: Cells, effects: Effects, prior: Array, interaction: float, groups: Array | None
 ) -> tuple[Array, Array, Array, Array]:
     """δ, its covariance, and what is left of the cells' means along their axes, with weights."""
-    axes, weights = cells.axes, 1 / (cells.variances + interaction)
-    along = np.einsum("cij,bci->bcj", axes, cells.means)
-    # A batch is compared with the others, so a group that it has to itself says nothing.
-    rest = weights.sum(axis=0) - weights + 1e-12
-    useful = weights if groups is not None else weights * rest / (weights + rest)
+    shape, k = cells.variances.shape, len(prior[0])
+    # With the axes of all groups side by side, each turn is one matrix product.
+    axes = cells.axes.transpose(1, 0, 2).reshape(k, -1)
+    weights = 1 / (cells.variances + interaction).reshape(len(prior), -1)
+    along = (cells.means.swapaxes(0, 1) @ cells.axes).swapaxes(0, 1).reshape(weights.shape)
     certainty = np.linalg.inv(prior)
-    doubts = np.linalg.inv(
-        certainty + np.einsum("cia,bca,cja->bij", axes, useful, axes, optimize=True)
-    )
-    pull, centres = np.einsum("bij,bj->bi", certainty, effects.means), effects.means
-    for _ in range(_BACKFITS if groups is None else 1):
-        placed = along + np.einsum("cij,bi->bcj", axes, centres)
-        if groups is None:
-            others = ((weights * placed).sum(axis=0) - weights * placed) / rest
-        else:
-            others = np.einsum("cij,ci->cj", axes, groups)
-        wanted = pull + np.einsum("cij,bcj->bi", axes, useful * (others - along))
-        step = np.einsum("bij,bj->bi", doubts, wanted) - centres
-        # Two batches that each moved the whole way would change places.
-        centres = centres + step * (0.5 if groups is None else 1)
-        if groups is None:
+    pull, centres = _each_times(certainty, effects.means), effects.means
+    if groups is not None:
+        doubts = np.linalg.inv(certainty + (axes * weights[:, None]) @ axes.T)
+        others = (groups[:, None] @ cells.axes).ravel()
+        centres = _each_times(doubts, pull + (weights * (others - along)) @ axes.T)
+    else:
+        # A batch is compared with the others, so a group that it has to itself says nothing.
+        rest = weights.sum(axis=0) - weights + 1e-12
+        useful = weights * rest / (weights + rest)
+        doubts = np.linalg.inv(certainty + (axes * useful[:, None]) @ axes.T)
+        pooling = np.linalg.solve(certainty.sum(axis=0), np.hstack(list(certainty)))
+        for _ in range(_BACKFITS):
+            placed = weights * (along + centres @ axes)
+            others = (placed.sum(axis=0) - placed) / rest
+            # Two batches that each moved the whole way would change places.
+            moved = (centres + _each_times(doubts, pull + (useful * (others - along)) @ axes.T)) / 2
             # The groups cannot tell a shift of all the batches, so the prior alone sets it.
-            apart = np.einsum("bij,bj->i", certainty, effects.means - centres)
-            centres = centres + np.linalg.solve(certainty.sum(axis=0), apart)
-    placed = along + np.einsum("cij,bi->bcj", axes, centres)
-    if groups is None:
-        others = (weights * placed).sum(axis=0) / weights.sum(axis=0)
-    return centres, doubts, others - placed, weights
+            before, centres = centres, moved + pooling @ (effects.means - moved).ravel()
+            if np.abs(centres - before).max() < _SETTLED:
+                break
+        others = (weights * (along + centres @ axes)).sum(axis=0) / weights.sum(axis=0)
+    return centres, doubts, (others - along - centres @ axes).reshape(shape), weights.reshape(shape)
+
+
+def _each_times(matrices: Array, vectors: Array) -> Array:
+    return np.asarray((matrices @ vectors[..., None])[..., 0])
 
 
 def _interaction(cells: Cells, residuals: Array, effects: Effects, fitted: bool) -> float:
