@@ -130,6 +130,15 @@ def test_a_streamed_matrix_gets_the_same_filter(axis):
     assert_allclose(cavity.denoise(streamed).scores, cavity.denoise(x).scores, atol=1e-3)
 
 
+def test_a_contrast_in_a_tenth_of_the_features_is_no_linkage_where_low_values_are_missing():
+    rng, is_second = np.random.default_rng(1), np.arange(60) >= 30
+    x = rng.normal(22, 2, 1500) - 3.4 * np.outer(is_second, np.arange(1500) < 150)
+    x += 0.3 * rng.normal(size=(60, 2)) @ rng.normal(size=(2, 1500))
+    x += 0.5 * rng.standard_normal(x.shape)
+    x[0.7 * rng.logistic(size=x.shape) > x - 20] = np.nan
+    assert cavity.denoise(x[:, np.isfinite(x).any(axis=0)]).rank == 3
+
+
 def test_rows_in_a_time_series_are_not_components():
     x, _ = study(0, 400, 600, lambda rng, n, p: linked(rng, p, n, 0.6).T)
     assert cavity.denoise(x).rank == 2

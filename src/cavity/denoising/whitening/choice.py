@@ -18,7 +18,7 @@ _UNSEEN, _UNSEEN_AMONG_SEEN = 100, 40
 # Links are sparse. A mean squared correlation above this over all pairs is the work of components.
 _UNSEEN_PER_PAIR = 1 / 1500
 # Linkage runs through the features. What a few of them share is signal, as in a module of genes.
-_MIN_PARTNERS = 0.1
+_MIN_PARTNERS, _MOST = 0.1, 0.5
 # Components can take in all the links of this many features, and so leave none in the residuals.
 _MAX_ABSORBED = 4000
 
@@ -48,6 +48,9 @@ def whiten(
         try:
             plain = rival.run(start, lambda found: Surplus.of(found, linked).is_even_bulk)
         except UnstableImputationError:
+            # With no rival to compare with, the links of a minority could be a component's.
+            if links.total < _MOST:
+                raise
             return linked
     else:
         plain = Whitener(independent(_UNSEEN), rng, progress).run(start)
