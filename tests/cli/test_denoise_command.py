@@ -255,3 +255,10 @@ def test_any_matrix_gives_finite_results_or_a_message(
             flags=re.S,
         )
         assert not re.search(r"(?i)\b(nan|inf|infinity)\b", page)
+
+
+def test_samples_are_listed_with_their_batches():
+    batches = np.array(["=first", "second"])[np.arange(len(FRAME)) % 2]
+    FRAME.assign(run=batches).to_csv("x.csv")
+    assert main(["denoise", "x.csv", "--batch", "run", "-o", "out"]) == 0
+    assert pd.read_csv("out/samples.csv")["batch"][:2].tolist() == ["'=first", "second"]

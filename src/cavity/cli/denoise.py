@@ -158,7 +158,7 @@ def write_results(
     columns = component_names(fit.rank)
     samples = names_or_numbers(fit.sample_names, len(fit.scores))
     features = names_or_numbers(fit.feature_names, len(fit.loadings))
-    write_samples(folder, fit, samples)
+    write_samples(folder, fit, samples, study.batches if study else None)
     groups = write_structure(folder, fit, fit, samples)
     _write_programmes(folder, fit, features)
     write_csv(folder / "loadings.csv", ["feature", *columns], [features, fit.loadings])
