@@ -100,11 +100,15 @@ OURS = {
 THEIRS = {"scanpy": recipe, "scanpy with `scale`": lambda cells: recipe(cells, True)}
 
 
+def _repeats(x):
+    return 2 if x.nnz < 3e6 else 1
+
+
 def _cost(job, x, types):
     import anndata
 
     least = np.inf
-    for _ in range(2 if x.nnz < 1e7 else 1):
+    for _ in range(_repeats(x)):
         cells, start = anndata.AnnData(x.copy()), time.process_time()
         scores = job(cells)
         least = min(least, time.process_time() - start)
@@ -133,7 +137,7 @@ def _as_command(name, x):
     with tempfile.TemporaryDirectory() as folder:
         anndata.AnnData(x).write_h5ad(path := Path(folder, "cells.h5ad"))
         command = "-m", "cavity", "denoise", path, "--counts", "--out", Path(folder, "out")
-        ours = min(_child_cost(*command) for _ in range(2))
+        ours = min(_child_cost(*command) for _ in range(_repeats(x)))
         theirs = _child_cost("-c", _SCRIPT, path, Path(folder, "scores.csv"))
     return Comparison(f"{name}, the command", "a script of scanpy", ours, theirs, 2)
 
@@ -152,6 +156,7 @@ def measure():
         types = np.unique(np.load(path)["celltype"], return_inverse=True)[1]
         studies.insert(0, (f"{len(types):,} sorted blood cells", x, types))
     for name, x, types in studies:
-        yield from _in_python(name, x, types, OURS, THEIRS)
+        ways = [way for way in OURS if way != "`BayesPCA`" or x.nnz < 1e7]
+        yield from _in_python(name, x, types, ways, THEIRS)
         yield _as_command(name, x)
     yield from _in_python(*_simulated(100_000, 30), ["`denoise`"], ["scanpy"])
