@@ -6,7 +6,7 @@ import numpy as np
 
 from cavity.denoising import refusals, relatives
 from cavity.denoising import table as tables
-from cavity.denoising.counts import Depth, look_raw, near_empty
+from cavity.denoising.counts import FEW_COUNTS, Depth, look_raw, near_empty
 from cavity.denoising.inference import completion
 from cavity.denoising.side.known import Known
 from cavity.denoising.whitening import missing
@@ -84,10 +84,12 @@ def prepare(
     elif not table.symmetric:
         table = replace(
             table,
-            are_counts=depth is not None,
+            totals=None if depth is None else totals[cells],
             closed=depth is not None and dataset.whole is None,
         )
-        repeats = relatives.find(table, hashes[cells], rng)
+        # Rows of a few counts are alike by chance.
+        apart = (depth is not None) * (totals[cells] < FEW_COUNTS) * cells.astype(np.uint64)
+        repeats = relatives.find(table, hashes[cells] + apart, rng)
         if repeats.left_out.any():
             table = tables.without_rows(table, repeats.left_out, known[cells])
         if depth is not None:

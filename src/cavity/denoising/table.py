@@ -41,8 +41,13 @@ class Table:
     """The factor with which each row shows its signal."""
     closed: bool = False
     """Whether each row of counts was scaled to one total."""
-    are_counts: bool = False
-    """Whether the noise is that of sampling molecules, which features do not share."""
+    totals: Array | None = None
+    """Of each row, if the entries are counts."""
+
+    @property
+    def are_counts(self) -> bool:
+        """Whether the noise is that of sampling molecules, which features do not share."""
+        return self.totals is not None
 
     @cached_property
     def bias(self) -> LowRank:

@@ -24,7 +24,7 @@ from cavity.files.messages import expecting, within
 from cavity.files.text import existing
 from cavity.files.writing import atomic_file
 
-FORMAT = 3
+FORMAT = 4
 FIT_FILE = "fit.cavity"
 
 Class = TypeVar("Class", bound=type)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cavity.denoising.counts import drawn_to_depth
 from cavity.denoising.table import Pair, Table, reciprocal
 from cavity.numerics.types import Array
 
@@ -194,6 +195,8 @@ def _propose(
     logs = np.log(np.maximum(variances[active], 1e-12))
     logs += (1 / elasticity - 1) * logs.clip(-1, 1)
     logs -= np.log(precisions[active])
+    if table.totals is not None and not axis:
+        logs = drawn_to_depth(logs, table.totals[active])
     if table.symmetric and not table.is_continuous:
         # A sparse graph's few edges make poor variances, and scaling by them makes a component of
         # every twig. The mean is added to each, as to the degrees of a regularised Laplacian.
