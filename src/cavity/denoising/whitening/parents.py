@@ -1,5 +1,6 @@
 """Choosing the few earlier lines that explain a line, by forward selection."""
 
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,17 @@ from cavity.operators.kernels.products import aligned
 _MAX_PARENTS = 32
 # A candidate that the chosen ones determine but for this share would get a wild slope.
 _MIN_NEW = np.float32(0.01)
+# The share of the parents from a window that chance may have chosen.
+_FALSE_DISCOVERIES = 0.02
 
 
 def forward_selection(
-    units: Array, length: int, band: Array, partners: Array, window: int, cost: float
+    units: Array, length: int, band: Array, partners: Array, window: int
 ) -> tuple[Array, Array, Array]:
     """For each of the last lines: its parents or -1, their slopes, and the variance left.
 
     The candidates of a line that has any `partners` are those and the `window` lines before it.
-    One enters while the squared z-score of its partial correlation passes `cost`. The lines have
+    One enters while the squared z-score of its partial correlation passes its cost. The lines have
     `length` entries, and `band` is that of the last ones' `Partners`.
     """
     shape = len(partners), _MAX_PARENTS
@@ -30,8 +33,18 @@ def forward_selection(
     vectors = aligned((_MAX_PARENTS + 1, units.shape[1]), np.float32)
     numbers, places = aligned((_MAX_PARENTS + 4, width), np.float32), np.zeros((2, width), np.int64)
     scratch = vectors, numbers, places, numbers[3].view(np.int32)
-    _select((units, band, length), partners, window, cost, scratch, found)
+    _select((units, band, length), partners, window, _costs(length, window), scratch, found)
     return found
+
+
+def _costs(length: int, window: int) -> Array:
+    """Of a line's first parent, its second, and so on.
+
+    The least is BIC's price of a slope, and 2 more since the parent is the best of several. A window
+    offers so many that the false discovery rate is bounded too (Benjamini and Gavrilov 2009).
+    """
+    chances = (_FALSE_DISCOVERIES * np.arange(1, _MAX_PARENTS + 1) / max(window, 1e-9)).clip(max=1)
+    return np.maximum([NormalDist().inv_cdf(c / 2) ** 2 for c in chances], np.log(length) + 2)
 
 
 @inlined
@@ -95,7 +108,7 @@ def _subtract(total: Array, factor: float, term: Array) -> None:
 
 
 @lean_kernel
-def _select(given: Any, partners: Array, reach: int, cost: float, scratch: Any, found: Any) -> None:
+def _select(given: Any, partners: Array, reach: int, costs: Array, scratch: Any, found: Any) -> None:
     """Cholesky's method on the correlations chooses. The vectors serve only `agreement`."""
     (units, band, n), (vectors, numbers, places, bits) = given, scratch
     rest, basis, slots, (parents, slopes, left) = vectors[0], vectors[1:], places[1], found
@@ -118,7 +131,7 @@ def _select(given: Any, partners: Array, reach: int, cost: float, scratch: Any, 
         for i in range(len(rest)):
             rest[i] = units[own, i]
         while taken < _MAX_PARENTS and left[j] > 1e-4:
-            best = _best(pulls, sizes, gains, bits)
+            best, cost = _best(pulls, sizes, gains, bits), costs[taken]
             if gains[best] <= cost * left[j] / max(n - taken - 1, 1):
                 break
             inverse, direction = np.float32(1 / np.sqrt(sizes[best])), basis[taken]

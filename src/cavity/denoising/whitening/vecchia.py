@@ -159,8 +159,6 @@ def learn(
         distant = _distant_candidates(sample, columns, blocks, pivots, prices, rng)
     reach = _REACH if len(blocks) > 1 or (links.is_dense and not links.distant) else None
     window = links.is_dense * (2 * _WINDOW if len(weights) > p else _WINDOW)
-    # BIC's price of a slope, and 2 more since the parent is the best of several.
-    cost = np.log(len(sample.places)) + 2
 
     def regress(block: Array) -> tuple[Array, ...]:
         run = np.arange(max(block[0] - _REACH, 0), block[-1] + 1)
@@ -175,7 +173,7 @@ def learn(
             [np.where(near < 0, -1, near + first), np.where(far < 0, -1, needed.searchsorted(far))]
         )
         parents, slopes, left = forward_selection(
-            units, len(sample.places), band, candidates, window, cost
+            units, len(sample.places), band, candidates, window
         )
         children, slots = np.nonzero(parents >= 0)
         chosen, own = parents[children, slots], children + len(needed) - len(block)
