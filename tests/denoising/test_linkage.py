@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 import cavity
 from benchmarks.genotypes import haplotype_blocks
 from benchmarks.planted import clusters, error, linked, linked_genotypes, pca, signal, with_gaps
-from cavity.denoising.whitening import partners, vecchia
+from cavity.denoising.bulk import Bulk
+from cavity.denoising.whitening import partners, rank, vecchia
 from cavity.operators.convert import as_matrix
 from cavity.operators.genotypes import PackedGenotypes
 from cavity.operators.streaming import stream
@@ -56,6 +57,24 @@ def test_the_rank_depends_on_neither_order_nor_units(n, p, missing, noise):
 def test_dense_haplotypes_leave_no_component_in_a_large_sample(n, p, missing):
     blocks = haplotype_blocks(np.arange(n) % 4, p, 0.02, missing)
     assert cavity.denoise(PackedGenotypes(np.vstack([*blocks]), n)).rank == 3
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "spike", "count"),
+    [(40_000, 3000, 0.7, 0), (40_000, 3000, 1.1, 1), (3000, 3000, 1.4, 1)],
+)
+def test_what_a_dense_filter_can_leave_is_not_counted(n, p, spike, count):
+    values = np.array([(1 + spike) * (n + p / spike), Bulk(n, p).edge])
+    residue = rank.Residue(n * (p + spike), 0, 1e-9)
+    assert rank.rank(values, Bulk(n, p), residue, 1).count == 1
+    assert rank.rank(values, Bulk(n, p, leftover=1), residue, 1).count == count
+
+
+def test_a_window_of_candidates_adds_few_parents_by_chance():
+    x = linked(np.random.default_rng(0), 200, 1500, 0.6)
+    given = as_matrix(x), np.ones(200), np.ones(1500), vecchia.LinkRates(1, 0, 0, is_dense=True)
+    found = vecchia.learn(*given, np.random.default_rng(0), has_signal=False)
+    assert 1499 <= np.count_nonzero(found.filter.times(np.eye(1500))) - 1500 < 1.1 * 1500
 
 
 @pytest.mark.parametrize("seed", [1, 5, 7])

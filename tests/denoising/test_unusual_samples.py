@@ -135,3 +135,9 @@ def test_a_sparse_graph_has_its_blocks_and_no_outliers():
     edges = rng.random((1000, 1000)) < np.where(blocks[:, None] == blocks, 0.018, 0.002)
     fit = cavity.denoise(mirrored(np.triu(edges, 1) * 1.0))
     assert fit.rank == 2 and not len(fit.outliers)
+
+
+def test_groups_that_take_turns_in_a_long_table_are_not_outliers():
+    rng, groups = np.random.default_rng(0), np.arange(19_998) % 4
+    x = rng.normal(size=(len(groups), 100)) * (1 + 0.6 * (groups[:, None] % 2))
+    assert len(cavity.denoise(x + 0.5 * rng.normal(size=(4, 100))[groups]).outliers) < 5

@@ -16,6 +16,7 @@ Product = Callable[[Array], Array]
 
 # A new direction this much shorter than the product it came from is rounding error.
 _BREAKDOWN = 1e-13
+# Vectors up to this length cost more in calls than in arithmetic.
 _SHORT = 600
 
 

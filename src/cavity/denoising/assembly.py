@@ -154,12 +154,13 @@ def _fitted_rows(
     deviations[:, unknown] = scores[:, unknown].std(axis=0) / solution.extra_shrinkage.clip(1e-3)
     noise, totals = solution.noise, prepared.totals[prepared.cells]
     rule = OutlierRule.of(scores, deviations, noise, totals)
-    outliers = rule.find(scores, noise, totals)
+    outliers = rule.find(scores, deviations, noise, totals)
     if noise.innovations is not None:
         # A stranger's markers go together in other ways, which shows far sooner than their sizes.
         # So does a missing call, which leaves its neighbours unpredicted.
         filtered, sizes = RowNoise(noise.innovations, noise.freedom), table.counts[0]
-        more = OutlierRule.of(scores, deviations, filtered, sizes).find(scores, filtered, sizes)
+        given = scores, deviations, filtered, sizes
+        more = OutlierRule.of(*given).find(*given)
         outliers = np.union1d(outliers, more)
     rows = Projection(
         scores=scores,

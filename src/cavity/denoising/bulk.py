@@ -29,6 +29,8 @@ class Bulk:
     symmetric: bool = False
     energy: float = 1.0
     """Its sum of squares over np. It is not 1 where p stands for more columns of less weight."""
+    leftover: float = 0.0
+    """The strongest spike that the noise itself may hold, in units of one column's variance."""
 
     def without(self, components: int) -> "Bulk":
         return replace(self, n=max(self.n - components, 1), p=max(self.p - components, 1))
@@ -56,7 +58,9 @@ class Bulk:
 
     def margins(self, taken: Array) -> Array:
         """How far past `edges` the next value must lie."""
-        least = _MIN_MARGIN * (self.n * self.p) ** 0.5
+        spike = max(self.leftover, (self.p / self.n) ** 0.5)
+        past_the_edge = (spike * self.n**0.5 - self.p**0.5) ** 2 / spike
+        least = max(_MIN_MARGIN * (self.n * self.p) ** 0.5, past_the_edge)
         return np.asarray(np.maximum(_MARGIN * self._scales(taken), least))
 
     def strengths(self, values: Array) -> Array:

@@ -143,7 +143,7 @@ class Calibration:
             field_sd=np.where(seen, np.sqrt(evidence.field_variances(self.onto) + doubts), np.inf),
             noise=np.sqrt(evidence.noise.variances),
             observed=counts.astype(int),
-            outliers=self.outlier_rule.find(scores, evidence.noise, totals, new=True),
+            outliers=self.outlier_rule.find(scores, deviations, evidence.noise, totals, new=True),
         )
         return projection, posterior.covariance
 

@@ -106,7 +106,9 @@ class Fit(Projection):
             "field_sd": np.sqrt(variances) * np.ones((n, k)),
             "noise": np.full(n, np.nan),
             "observed": np.full(n, -1),
-            "outliers": rule.find(saved["scores"], RowNoise(np.ones(n), np.ones(n)), np.ones(n)),
+            "outliers": rule.find(
+                saved["scores"], saved["scores_sd"], RowNoise(np.ones(n), np.ones(n)), np.ones(n)
+            ),
         }
 
     @property

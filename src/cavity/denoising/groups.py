@@ -7,7 +7,7 @@ import numpy as np
 from cavity.denoising.dividing import divide
 from cavity.denoising.samples import JointEvidence
 from cavity.files.messages import counted
-from cavity.numerics.spans import spans
+from cavity.numerics.spans import scattered, spans
 from cavity.numerics.types import Array
 from cavity.priors.learning import conditional, learner
 from cavity.priors.learning.conditional import Conditional
@@ -52,7 +52,7 @@ class Grouping:
             return Grouping(columns)
         alone, guided = (found[0], found[1][:, None] == np.unique(found[1])), None
         if len(at := np.flatnonzero(guide.any(axis=1))):
-            at = at[:: len(at) // _GUIDED_ROWS + 1]
+            at = at[scattered(len(at), _GUIDED_ROWS)]
             sample = learner.gather(rows[at], precisions[at], np.ones(len(at)))
             guided = _given_guide(*alone, sample, guide[at])
         grouping = Grouping(columns, alone, guided)

@@ -9,6 +9,7 @@ import numpy as np
 from cavity.files.saving import savable
 from cavity.numerics.arrays import crossed, in_blocks
 from cavity.numerics.factors import row_squares
+from cavity.numerics.spans import scattered
 from cavity.numerics.types import Array
 
 # Gaussian scores are named with a chance of under e⁻¹³. On one component that is near the 6
@@ -61,7 +62,7 @@ class OutlierRule:
         whitener = OutlierRule.of_scores(scores, deviations).whitener
         if (count := len(seen)) < 4 * (scores.shape[1] + 2):
             return OutlierRule(whitener)
-        seen = seen[:: count // _MAX_ROWS + 1]
+        seen = seen[scattered(count, _MAX_ROWS)]
         whitened, logs = scores[seen] @ whitener, np.log(noise.variances[seen])
         predictors = _predictors(whitened, sizes[seen])
         # Rows that are far off, in their scores or in their noise, must not set what is usual.
@@ -77,7 +78,9 @@ class OutlierRule:
         limit = -NormalDist().inv_cdf(_FALSE_ALARM / count)
         return OutlierRule(whitener, slopes, float(spread), limit, noise.optimism)
 
-    def find(self, scores: Array, noise: RowNoise, sizes: Array, new: bool = False) -> Array:
+    def find(
+        self, scores: Array, deviations: Array, noise: RowNoise, sizes: Array, new: bool = False
+    ) -> Array:
         """The positions of the outliers among these rows."""
         k = scores.shape[1]
         parts = in_blocks(lambda rows: row_squares(np.dot(scores[rows], self.whitener)), scores)
@@ -85,11 +88,13 @@ class OutlierRule:
         named = np.concatenate(parts) > k + 2 * (k * _SURPRISE) ** 0.5 + 2 * _SURPRISE
         if self.slopes is not None:
             usual = _predictors(scores[:, :0], sizes) @ self.slopes[:2]
-            usual += scores @ (self.whitener @ self.slopes[2:])
+            usual += scores @ (slopes := self.whitener @ self.slopes[2:])
+            # A row that could be of either of two groups could have the noise of either.
+            doubt = np.einsum("ia,ia,a->i", deviations, deviations, slopes**2)
             excess = np.log(noise.variances.clip(1e-300)) - usual
             # The optimism is itself a rough figure, and varies from row to row.
             excess -= 2 * new * self.optimism
-            named |= excess > self.limit * np.sqrt(self.spread + 2 / noise.freedom)
+            named |= excess > self.limit * np.sqrt(self.spread + doubt + 2 / noise.freedom)
         return np.flatnonzero(named)
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from cavity.denoising.bulk import Bulk
-from cavity.numerics.spans import spans
+from cavity.numerics.spans import scattered, spans
 from cavity.numerics.types import Array
 from cavity.operators.indexing import positions
 from cavity.operators.protocol import DataMatrix, LowRank, Summary
@@ -132,7 +132,7 @@ class Table:
     def _ends(self) -> Array:
         """The squared distance from each column's mean to the nearer end of its sampled range."""
         rows, found = np.flatnonzero(self.active[0]), []
-        rows = rows[np.unique(np.linspace(0, len(rows) - 1, _FREQUENCY_ROWS).astype(int))]
+        rows = rows[scattered(len(rows), _FREQUENCY_ROWS)]
         for at in spans(self.data.shape[1], 2**16):
             block = self.data.entries(rows, positions(at))
             found.append(np.minimum(np.fmin.reduce(block) ** 2, np.fmax.reduce(block) ** 2))

@@ -19,3 +19,14 @@ def members_of(labels: Array) -> dict[int, Array]:
     order = np.argsort(labels, kind="stable")
     numbers, starts = np.unique(labels[order], return_index=True)
     return dict(zip(numbers.tolist(), np.split(order, starts[1:]), strict=False))
+
+
+def scattered(length: int, most: int) -> Array:
+    """At most `most` sorted positions, one from each of as many equal stretches.
+
+    A fixed stride would see only some of the groups in a table whose rows take turns.
+    """
+    if length <= most:
+        return np.arange(length)
+    edges = np.arange(most + 1) * length // most
+    return np.asarray(np.random.default_rng(0).integers(edges[:-1], edges[1:]))

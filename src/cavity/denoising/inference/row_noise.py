@@ -11,6 +11,7 @@ import numpy as np
 from cavity.denoising.whitening.whitened import Whitened
 from cavity.numerics.types import Array
 
+# Enough to give a row's variance to 30%, and few enough for a block to span any linked region.
 BLOCKS = 24
 _ROWS_PER_COMPONENT = 20
 

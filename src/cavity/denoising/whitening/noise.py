@@ -119,9 +119,9 @@ class Noise:
             even, energy=float(weights[active].sum() / profile.effective_columns)
         )
 
-    @property
+    @cached_property
     def bulk(self) -> Bulk:
-        return self.relevance[1]
+        return replace(self.relevance[1], leftover=self.linkage.leftover if self.linkage else 0)
 
     @cached_property
     def factors(self) -> Pair:

@@ -40,8 +40,8 @@ def forward_selection(
 def _costs(length: int, window: int) -> Array:
     """Of a line's first parent, its second, and so on.
 
-    The least is BIC's price of a slope, and 2 more since the parent is the best of several. A window
-    offers so many that the false discovery rate is bounded too (Benjamini and Gavrilov 2009).
+    The least is BIC's price of a slope, and 2 more since the parent is the best of several. A
+    window offers so many that the false discovery rate is bounded too, as by Benjamini and Hochberg.
     """
     chances = (_FALSE_DISCOVERIES * np.arange(1, _MAX_PARENTS + 1) / max(window, 1e-9)).clip(max=1)
     return np.maximum([NormalDist().inv_cdf(c / 2) ** 2 for c in chances], np.log(length) + 2)
@@ -108,7 +108,9 @@ def _subtract(total: Array, factor: float, term: Array) -> None:
 
 
 @lean_kernel
-def _select(given: Any, partners: Array, reach: int, costs: Array, scratch: Any, found: Any) -> None:
+def _select(
+    given: Any, partners: Array, reach: int, costs: Array, scratch: Any, found: Any
+) -> None:
     """Cholesky's method on the correlations chooses. The vectors serve only `agreement`."""
     (units, band, n), (vectors, numbers, places, bits) = given, scratch
     rest, basis, slots, (parents, slopes, left) = vectors[0], vectors[1:], places[1], found

@@ -35,6 +35,9 @@ _MIN_ROWS, _SAMPLED_ENTRIES = 1000, 8e6
 # What dense links leave must be small beside the bulk's width, p / n. That takes this many rows
 # times n / p, as far as the entries of a bucket allow.
 _ROWS_PER_ASPECT, _BUCKET_ENTRIES = 2000, 6e7
+# The many links of a dense region that are each too weak for a parent add up to a spike of under
+# one marker's variance. It can stand out of the bulk only where samples outnumber markers.
+_LEFTOVER = 1.0
 # Among √(40 p) random features, 20 pairs are linked if each feature has one partner.
 _SCREENED, _RESCREENS = 40, 3
 _MIN_CARRIERS = 5
@@ -48,6 +51,8 @@ class Linkage:
     """The share of each feature's noise variance that its parents leave."""
     optimism: float
     """What the regressions gain in log-likelihood a row by fitting the sample's accidents."""
+    leftover: float
+    """As in `Bulk`."""
 
 
 @dataclass(frozen=True)
@@ -187,7 +192,9 @@ def learn(
     innovations[columns] = left
     # Akaike's 1 for each parent, and as much again for having chosen it.
     optimism = len(parents) * (1 / len(sample.places) + 1 / np.count_nonzero(weights))
-    return Linkage(Filter.of(children, parents, slopes, p), innovations, optimism)
+    return Linkage(
+        Filter.of(children, parents, slopes, p), innovations, optimism, _LEFTOVER * links.is_dense
+    )
 
 
 def _within_reach(found: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cavity.numerics.spans import scattered
 from cavity.numerics.types import Array
 from cavity.priors.learning.noisy import NoisyMixture, mixed
 
@@ -35,8 +36,8 @@ def adapted(prior: NoisyMixture, rows: Array, precisions: Array) -> NoisyMixture
     segments = _segments(prior)
     parts = [with_background(prior), prior.gaussian(), prior.gaussian(_WIDE), *segments]
     beliefs = np.r_[_BELIEFS, [_BETWEEN / len(segments) for _ in segments]]
-    step = -(-len(rows) // min(_MAX_ROWS, _MAX_CELLS // len(parts)))
-    seen = np.array(rows[::step].T, order="C"), np.array(precisions[::step])
+    at = scattered(len(rows), min(_MAX_ROWS, _MAX_CELLS // len(parts)))
+    seen = np.array(rows[at].T, order="C"), precisions[at]
     logs = np.array([part.assign(*seen)[1] for part in parts])
     densities, shares = np.exp(logs - logs.max(axis=0)), beliefs / beliefs.sum()
     for _ in range(_SWEEPS):
