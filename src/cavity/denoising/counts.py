@@ -7,6 +7,7 @@ import numpy as np
 from cavity.denoising.table import reciprocal
 from cavity.files.dataset import Dataset
 from cavity.files.saving import savable
+from cavity.numerics.spans import scattered
 from cavity.numerics.types import Array
 from cavity.operators.protocol import DataMatrix, LowRank, Summary
 
@@ -187,7 +188,7 @@ def _row_totals(
 
 def _dispersion(matrix: DataMatrix, totals: Array, cells: Array, shares: Array) -> float:
     """That of a typical abundant column, once what the columns share is taken out."""
-    rows = cells[:: -(-len(cells) // _MEASURED_ROWS)]
+    rows = cells[scattered(len(cells), _MEASURED_ROWS)]
     columns = np.sort(np.argsort(-shares)[: min(_MEASURED_COLUMNS, np.count_nonzero(shares))])
     counts, totals = matrix.entries(rows, columns), totals[rows, None]
     depths = totals * np.isfinite(counts)

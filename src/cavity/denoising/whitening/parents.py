@@ -41,7 +41,7 @@ def _costs(length: int, window: int) -> Array:
     """Of a line's first parent, its second, and so on.
 
     The least is BIC's price of a slope, and 2 more since the parent is the best of several. A
-    window offers so many that the false discovery rate is bounded too, as by Benjamini and Hochberg.
+    window offers so many that the false discovery rate is bounded too (Benjamini-Hochberg).
     """
     chances = (_FALSE_DISCOVERIES * np.arange(1, _MAX_PARENTS + 1) / max(window, 1e-9)).clip(max=1)
     return np.maximum([NormalDist().inv_cdf(c / 2) ** 2 for c in chances], np.log(length) + 2)
