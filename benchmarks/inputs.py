@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse
 
 from cavity.operators.genotypes import pack
 
@@ -21,10 +20,21 @@ def _strengths(rank):
     return np.linspace(1.5, 3, rank)
 
 
-def dense(n, p, rank, dtype):
-    """Scores of ±1 and normal loadings in unit noise, and the scores."""
+def signs(rng, n, rank):
+    return rng.choice([-1.0, 1.0], (n, rank))
+
+
+def clusters(rng, n, rank):
+    """Of rank + 1 clusters that differ in size and have a spread of their own."""
+    members = rng.choice(rank + 1, n, p=rng.dirichlet(np.full(rank + 1, 8)))
+    u = np.eye(rank + 1)[members, 1:] + 0.15 * (rank + 1) ** -0.5 * rng.normal(size=(n, rank))
+    return np.linalg.qr(u - u.mean(axis=0))[0] * np.sqrt(n)
+
+
+def dense(n, p, rank, dtype, scores=signs):
+    """Such scores and normal loadings in unit noise, and the scores."""
     rng = np.random.default_rng(0)
-    u, v = rng.choice([-1.0, 1.0], (n, rank)), rng.normal(size=(p, rank))
+    u, v = scores(rng, n, rank), rng.normal(size=(p, rank))
     v = (v * _strengths(rank) * (n * p) ** -0.25).T.astype(dtype)
     x, step = np.empty((n, p), dtype), max(2**22 // p, 1)
     for at in range(0, n, step):
@@ -75,24 +85,3 @@ def bed(folder: Path, n, snps, rank):
     path.with_suffix(".fam").write_text("".join(f"f{i} s{i} 0 0 0 -9\n" for i in range(n)))
     path.with_suffix(".bim").write_text("".join(f"1 v{j} 0 {j + 1} A G\n" for j in range(snps)))
     return path, np.eye(rank + 1)[groups, 1:]
-
-
-def counts(n, p, rank, depth=800):
-    """Raw counts of rank + 1 cell types at uneven depth, as CSR, and the true scores."""
-    rng = np.random.default_rng(0)
-    types, rates = rng.integers(rank + 1, size=n), rng.lognormal(0, 1.5, p)
-    markers = rng.normal(size=(rank + 1, p)) * (rng.random((rank + 1, p)) < 0.05)
-    # A table of each type's genes in proportion to their rates makes a draw one look-up.
-    shares = np.cumsum(rates * np.exp(0.6 * markers), axis=1)
-    tables = np.array([np.searchsorted(own, np.arange(2**20) / 2**20 * own[-1]) for own in shares])
-    tables, blocks = tables.astype(np.int32), []
-    for own in np.array_split(types, max(n // 2000, 1)):
-        totals = rng.poisson(depth * rng.lognormal(0, 0.4, len(own)))
-        genes = tables[np.repeat(own, totals), rng.integers(2**20, size=totals.sum())]
-        starts = np.r_[0, np.cumsum(totals)].astype(np.int32)
-        block = scipy.sparse.csr_matrix(
-            (np.ones(len(genes), np.float32), genes, starts), (len(own), p)
-        )
-        block.sum_duplicates()
-        blocks.append(block)
-    return scipy.sparse.vstack(blocks, format="csr"), np.eye(rank + 1)[types, 1:]

@@ -7,7 +7,6 @@ kind:rows:columns:rank separated by commas, or `JOBS=full` for the sizes in `FUL
 import contextlib
 import io
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,15 +20,17 @@ import numpy as np
 import cavity
 from benchmarks import inputs
 from benchmarks.timing import Comparison, side_by_side
-from cavity.numerics.threads import thread_count
+from cavity.estimators import BayesPCA
 
 QUICK = (
-    "float64:200:100:1,float64:2000:4000:1,float32:10000:10000:10,mofa:500:1000:3,"
-    "symmetric32:8000:8000:1,bed:4000:20000:10,counts:20000:10000:10,command:200:100:1"
+    "float64:200:100:1,clusters64:1000:1000:5,clusters32:6000:16700:5,mofa:500:1000:3,"
+    "symmetric32:8000:8000:1,command:200:100:1"
 )
 FULL = ",".join(
     [
         "float64:100:100:1,float64:300:300:10,float64:10000:100:10",
+        "clusters64:300:330:5,clusters64:1000:1000:5,clusters64:5000:200:5,clusters64:2000:5000:5",
+        "clusters32:6000:16700:5,clusters32:100000:1000:50",
         *(f"float64:{n}:{n}:{rank}" for n in (1000, 3200) for rank in (1, 10, 50)),
         *(
             f"{kind}:{n}:{p}:{rank}"
@@ -39,7 +40,7 @@ FULL = ",".join(
         ),
         "float32:31600:31600:10,growth:5000:5000:10",
         "mofa:500:1000:3,symmetric32:20000:20000:1,symmetric64:20000:20000:10",
-        "bed:20000:100000:10,counts:100000:20000:10,command:200:100:1",
+        "bed:20000:100000:10,command:200:100:1",
     ]
 )
 
@@ -69,7 +70,7 @@ def _ours(x, repeats=2, **options):
     return _timed(lambda: cavity.denoise(x, **options).scores, max(repeats, 2))
 
 
-def dense(dtype, n, p, rank):
+def dense(dtype, scores_of, n, p, rank):
     from sklearn.decomposition import PCA
     from sklearn.preprocessing import StandardScaler
 
@@ -78,8 +79,8 @@ def dense(dtype, n, p, rank):
             StandardScaler().fit_transform(x)
         )
 
-    x, truth = inputs.dense(n, p, rank, dtype)
-    repeats = int(np.clip(3e7 // x.size, 1, 9))
+    x, truth = inputs.dense(n, p, rank, dtype, scores_of)
+    repeats = int(np.clip(3e7 // x.size, 2, 9))
     seconds, scores = _ours(x, repeats)
     solvers = (
         ["arpack", "randomized"]
@@ -90,16 +91,29 @@ def dense(dtype, n, p, rank):
     least = inputs.squared_cosine(truth, runs["arpack"][1]) - 0.01
     good = [name for name, run in runs.items() if inputs.squared_cosine(truth, run[1]) >= least]
     best = min(good, key=lambda name: runs[name][0])
-    target = 2 if x.size >= 1e8 else 1 if x.size >= 8e6 else min(0.5, runs[best][0] / 0.02)
-    job, reference = f"{n:,} × {p:,} {x.dtype}, rank {rank}", f"scikit-learn, {best}"
+    theirs, reference = runs[best][0], f"scikit-learn, {best}"
+    target = _target(x, rank, scores_of, theirs)
+    job = f"{n:,} × {p:,} {x.dtype}, {scores_of.__name__} of rank {rank}"
     yield Comparison(
-        job, reference, seconds, runs[best][0], target, note=_note(truth, scores, runs[best][1])
+        job, reference, seconds, theirs, target, note=_note(truth, scores, runs[best][1])
     )
+    if scores_of is inputs.clusters:
+        seconds = _timed(lambda: BayesPCA().fit_transform(x), repeats)[0]
+        yield Comparison(f"{job}: `BayesPCA`", reference, seconds, theirs, target)
     if x.size >= 1e8:
-        peaks = map(_extra_megabytes, (lambda: cavity.denoise(x), partial(peer, best)))
-        yield Comparison(
-            f"{job}: extra memory", reference, *peaks, 3, "MB", f"input {x.nbytes / 1e6:.0f} MB"
-        )
+        ours, theirs = map(_extra_megabytes, (lambda: cavity.denoise(x), partial(peer, best)))
+        note = f"input {x.nbytes / 1e6:.0f} MB"
+        yield Comparison(f"{job}: extra memory", reference, ours, theirs, 3, "MB", note)
+        if n > 10 * p and rank >= 50:
+            arrays = 5 * scores.nbytes / 1e6
+            yield Comparison(f"{job}: extra memory", "5 arrays of scores", ours, arrays, 1, "MB")
+
+
+def _target(x, rank, scores_of, theirs):
+    if x.size >= 1e8:
+        return 4 if scores_of is inputs.clusters and rank < 50 else 2
+    # On a small matrix, 20 ms is fast enough whatever PCA takes.
+    return 1 if x.size >= 8e6 else 0.5 if x.size >= 1e6 else min(0.5, theirs / 0.02)
 
 
 def growth(n, p, rank):
@@ -146,26 +160,6 @@ def symmetric(dtype, n, _, rank):
     yield Comparison(job, "eigsh", seconds, theirs, 2, note=_note(truth, scores, other))
 
 
-def counts(n, p, rank):
-    import anndata
-    import scanpy
-
-    def peer():
-        scanpy.pp.normalize_total(cells)
-        scanpy.pp.log1p(cells)
-        scanpy.pp.pca(cells, n_comps=rank)
-        return cells.obsm["X_pca"]
-
-    x, truth = inputs.counts(n, p, rank)
-    # A first, small run compiles scanpy's kernels.
-    cells = anndata.AnnData(x[:200].copy())
-    peer()
-    cells = anndata.AnnData(x.copy())
-    (seconds, scores), (theirs, other) = _ours(x, counts=True), _timed(peer)
-    job = f"Counts {n:,} × {p:,}, {x.nnz / 1e6:.0f} million stored, rank {rank}"
-    yield Comparison(job, "scanpy", seconds, theirs, 2, note=_note(truth, scores, other))
-
-
 def run_command(*words):
     """The seconds and the peak resident megabytes of a command."""
     # A child starts with its parent's peak as its own, so a small parent stands in between.
@@ -194,34 +188,15 @@ def read_scores(folder):
 
 
 def bed(n, p, rank):
-    if shutil.which("plink2") is None:
-        raise SystemExit("This job needs plink2 on the PATH.")
+    """The command's peak memory. The module `genotypes` has its time."""
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        path, truth = inputs.bed(folder, n, p, rank)
-        seconds, peak = min(
-            run_command(*DENOISE, path, "--out", folder / f"out{i}") for i in (0, 1)
-        )
-        options = "--pca", rank, "approx", "--threads", thread_count(), "--seed", 0
-        theirs, other_peak = run_command(
-            "plink2", "--bfile", path.with_suffix(""), *options, "--out", folder / "plink"
-        )
-        other = np.loadtxt(folder / "plink.eigenvec", usecols=range(2, 2 + rank), ndmin=2)
-        job, note = (
-            f".bed {n:,} × {p:,}, rank {rank}",
-            _note(truth, read_scores(folder / "out0"), other),
-        )
-        yield Comparison(job, "plink2 --pca approx", seconds, theirs, 2, note=note)
-        if (size := path.stat().st_size / 1e6) >= 400:
-            yield Comparison(
-                f"{job}: peak memory",
-                "the file",
-                peak,
-                size,
-                1 / 1.5,
-                "MB",
-                f"plink2 {other_peak:.0f} MB",
-            )
+        path, truth = inputs.bed(folder := Path(name), n, p, rank)
+        seconds, peak = min(run_command(*DENOISE, path, "--out", folder / "out") for _ in range(2))
+        accuracy = inputs.squared_cosine(truth, read_scores(folder / "out"))
+        size, note = path.stat().st_size / 1e6, f"{seconds:.1f} s; cos² {accuracy:.3f}"
+    yield Comparison(
+        f".bed {n:,} × {p:,}: peak memory", "the file", peak, size, 1 / 1.5, "MB", note
+    )
 
 
 def command(n, p, rank):
@@ -238,11 +213,13 @@ def command(n, p, rank):
 
 
 KINDS = {
-    "float32": partial(dense, np.float32),
-    "float64": partial(dense, np.float64),
+    "float32": partial(dense, np.float32, inputs.signs),
+    "float64": partial(dense, np.float64, inputs.signs),
+    "clusters32": partial(dense, np.float32, inputs.clusters),
+    "clusters64": partial(dense, np.float64, inputs.clusters),
     "symmetric32": partial(symmetric, np.float32),
     "symmetric64": partial(symmetric, np.float64),
-    **{job.__name__: job for job in (growth, mofa, counts, bed, command)},
+    **{job.__name__: job for job in (growth, mofa, bed, command)},
 }
 
 
