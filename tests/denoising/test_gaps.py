@@ -88,3 +88,29 @@ def test_covariates_hide_no_component_of_a_mostly_missing_table():
     known = rng.normal(size=(2000, 3))
     x = with_gaps(rng, x, 0.95) + known @ rng.normal(size=(3, 300))
     assert cavity.denoise(x, covariates=known).rank == 2
+
+
+def cohort(n, p, sizes, leaving):
+    """Polynomial trends over six visits. `leaving` gives the chance to drop out after each."""
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(n, len(sizes)))
+    trends = np.linalg.qr(np.vander(np.linspace(0, 1, p), len(sizes), True))[0] * p**0.5
+    x = truth * sizes @ trends.T + rng.normal(size=(n, p))
+    x[np.arange(p) // (p // 6) >= rng.geometric(leaving(x[:, 0]), n)[:, None]] = np.nan
+    return x, truth
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "sizes", "leaving"),
+    [
+        pytest.param(600, 24, [0, 2], lambda first: 0.05, id="a slope"),
+        pytest.param(200, 24, [2, 1.4, 1], lambda first: 0.05, id="trends that some rows lack"),
+        pytest.param(2000, 24, [0.5], lambda first: 0.35, id="most leave"),
+        pytest.param(1000, 24, [1, 0.7], lambda first: 0.01 + 0.3 * (first > 0), id="the ill do"),
+    ],
+)
+def test_errors_stay_honest_when_subjects_drop_out(n, p, sizes, leaving):
+    x, truth = cohort(n, p, sizes, leaving)
+    fit = cavity.denoise(x)
+    assert fit.rank == np.count_nonzero(sizes) and fit.calibration.projector.detection is None
+    assert fit.error.mean() == pytest.approx(error(truth, fit.scores), rel=0.2)

@@ -18,6 +18,8 @@ _SAMPLED_ROWS, _SAMPLED_ENTRIES = 200, 30_000
 _SCALES, _SCALE_SWEEPS = np.array([0.01, 0.2, 1, 4, 16]), 10
 # Features of low abundance lack more entries, with a rank correlation of at least this.
 _MIN_CORRELATION = 0.3
+# The share of the gaps' variance that one pattern holds, beyond chance.
+_IN_BLOCKS = 0.15
 
 
 def could_be_censored(table: Table) -> bool:
@@ -36,6 +38,8 @@ def lacks_low_values(table: Table, solution: Solution) -> bool:
     expected -= expected.mean(axis=1, keepdims=True)
     missing -= missing.mean(axis=0)
     missing -= missing.mean(axis=1, keepdims=True)
+    if _go_together(missing, solution.means[rows]):
+        return False
     terms, size = -missing * expected, np.sum(expected**2) + 1e-300
     within = terms.sum() / size
     doubt = (
@@ -60,6 +64,18 @@ def lacks_low_values(table: Table, solution: Solution) -> bool:
         return False
     between = -np.polyfit(levels, rates, 1)[0]
     return bool(not expected.any() or within + 3 * doubt > between / 5)
+
+
+def _go_together(missing: Array, scores: Array) -> bool:
+    """Whether entries go missing in blocks that the scores do not explain, as whole visits do.
+
+    The selection model takes each gap for evidence by itself, and would make components of these.
+    """
+    basis = np.linalg.qr(scores - scores.mean(axis=0))[0]
+    rest = missing - basis @ (basis.T @ missing)
+    values = np.linalg.eigvalsh(rest.T @ rest if len(rest) > rest.shape[1] else rest @ rest.T)
+    by_chance = (max(len(rest) - basis.shape[1] - 1, 1) ** -0.5 + rest.shape[1] ** -0.5) ** 2
+    return bool(values[-1] > (by_chance + _IN_BLOCKS) * values.sum())
 
 
 def _sample(table: Table, entries: int) -> tuple[Array, Array]:

@@ -22,9 +22,10 @@ from cavity.denoising.side.hidden import Residual
 from cavity.denoising.table import Pair, Table, reciprocal
 from cavity.denoising.whitening import spectrum
 from cavity.denoising.whitening.choice import whiten
+from cavity.denoising.whitening.missing import row_inflations
 from cavity.denoising.whitening.noise import Noise
 from cavity.denoising.whitening.rank import identifiable
-from cavity.denoising.whitening.rounds import Round
+from cavity.denoising.whitening.rounds import Round, UnstableImputationError
 from cavity.denoising.whitening.whitened import Whitened
 from cavity.numerics.arrays import scaled_rows
 from cavity.numerics.factors import row_squares
@@ -44,6 +45,8 @@ _EXACT = 0.1
 # A field holds noise of variance 1. With less than this its component has died out, and the
 # loadings, which make up for the size of the scores, would be vast.
 _DEAD = 0.25
+# Past this, rows lack whole directions, and what is imputed for them is the fit's own guess.
+_MAX_INFLATION = 1.5
 
 
 class Residuals(NamedTuple):
@@ -53,6 +56,8 @@ class Residuals(NamedTuple):
     row_excess: Array
     sample: Array
     white: bool
+    inflations: Array
+    """See `missing.row_inflations`."""
 
 
 Whitening = tuple[Round, Residuals]
@@ -64,8 +69,11 @@ def whitened(
     most = min(MAX_COMPONENTS if rank is None else rank + _COUNTED, table.largest_rank)
     most = min(most, max(identifiable(min(table.sizes)), rank or 0))
     found, left = whiten(table, spectrum.Request(most, rank or 0), rng, progress)
+    inflations = row_inflations(table, found.spectrum.detected[1])
+    if inflations[table.active[0]].mean() > _MAX_INFLATION:
+        raise UnstableImputationError
     return found, Residuals(
-        left.of_rows(), _row_excess(found, left), left.sample, left.looks_white()
+        left.of_rows(), _row_excess(found, left), left.sample, left.looks_white(), inflations
     )
 
 
@@ -114,6 +122,9 @@ def solve(
         result = infer(general[kept[0]], local[kept[1]], side._replace(hidden=LowRank(*hidden)))
     rows, active = result.rows, table.active[0]
     fields = scaled_rows(result.field, to_signal)
+    field_gains = gains[0] / np.sqrt(left.inflations)
+    if np.ptp(left.inflations) and rows.priors and not rows.guided:
+        rows = _with_noise(rows, fields, field_gains)
     signal = matrix.signal_of(column_gains * result.columns.means @ result.core.T) / size
     if table.symmetric:
         signal *= gains[0][:, None]
@@ -142,7 +153,7 @@ def solve(
         offsets=matrix.offsets,
         means=rows.means,
         fields=fields,
-        precisions=gains[0] ** 2,
+        precisions=field_gains**2,
         signal=signal,
         signal_fields=LoadingFields(
             matrix.signal_of(result.column_field @ result.core.T) / size,
@@ -150,19 +161,27 @@ def solve(
             result.core @ result.core.T,
         ),
         covariance=rows.covariance,
-        uncertainty=partial(_uncertainty, rows, fields, gains[0], projector),
+        uncertainty=partial(_uncertainty, rows, fields, field_gains, projector),
         noise=left.rows,
         local=localised,
         extra=extra,
         extra_shrinkage=shrinkage,
         projector=projector,
         forecaster=Populations(
-            Population.of(rows.priors, gains[0][active] ** 2), columns, result.core
+            Population.of(rows.priors, field_gains[active] ** 2), columns, result.core
         ),
         pca=partial(_pca, found, rng),
         diagnostics=_diagnose(found, left, variances, result),
         residual=residual if _has_noise(found) else None,
     )
+
+
+def _with_noise(rows: SidePosterior, fields: Array, gains: Array) -> SidePosterior:
+    """The posterior of fields whose noise has the deviations 1 / `gains`."""
+    active, means = gains > 0, np.zeros_like(fields)
+    estimate = joint_posterior(rows.priors, fields[active], gains[active] ** 2)
+    means[active] = estimate.means
+    return replace(rows, means=means, covariance=estimate.covariance)
 
 
 def _has_noise(found: Round) -> bool:

@@ -1,7 +1,7 @@
 """Gaussian message passing in which every row and column has its own precision matrix."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ MIN_SHARE = 0.02
 
 # After this many sweeps a component must also pay for its parameters.
 _GRACE = 8
+# For this many, a column's noise is what the other columns cannot predict of it.
+_WARY = 5
 _MIN_NOISE, _ROUNDING = 1e-8, 1e-6
 
 
@@ -99,6 +101,8 @@ class Sweeper:
 
     def step(self, state: SweepState, _: float) -> tuple[SweepState, None]:
         columns = self._update(1, state.columns, state.rows, state.centres, state.spread)
+        if state.sweeps < _WARY:
+            columns = self._held_out(columns, state)
         # A column with few entries mostly repeats the prior, and would slow its learning.
         trust = np.sqrt(self.table.counts[1] / (self.table.counts[1] + 5))[:, None]
         centres = (
@@ -110,6 +114,19 @@ class Sweeper:
         rows = self._update(0, state.rows, columns, np.zeros((1, k)), np.eye(k))
         moved = SweepState(rows, columns, centres, spread / (trust**2).sum(), state.sweeps + 1)
         return self._pruned(self._aligned(moved)), None
+
+    def _held_out(self, columns: LinePosteriors, state: SweepState) -> LinePosteriors:
+        """With each column's noise raised to the error of predicting it from the other columns.
+
+        A component that lies on one column fits as well as that column's noise does, and the
+        sweeps would keep whichever they start from (a Heywood case). This starts them from noise.
+        """
+        free, rows = slice(self.c, None), state.rows
+        loadings = columns.means[:, free] * columns.precisions[:, None] ** 0.5
+        k = loadings.shape[1]
+        inverse = np.linalg.inv(loadings.T @ loadings * rows.precisions.mean() + np.eye(k))
+        leverages = ((loadings @ inverse) * loadings).sum(axis=1) * rows.precisions.mean()
+        return replace(columns, precisions=columns.precisions * (1 - leverages).clip(_ROUNDING))
 
     def sums(self, axis: int, own: LinePosteriors, other: LinePosteriors) -> Sums:
         size, weighted = other.means.shape[1], other.means * other.precisions[:, None]

@@ -6,6 +6,7 @@ from cavity.algorithms import krylov
 from cavity.algorithms.loop import Schedule, iterate
 from cavity.denoising.table import Table, reciprocal
 from cavity.denoising.whitening import spectrum
+from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
 from cavity.operators.protocol import LowRank
 from cavity.operators.views import PlusLowRank, Scaled
@@ -14,6 +15,10 @@ _STEPS = 4
 _MAX_PASSES = 10
 # The variance that an error in the offsets may add to a standardised entry.
 _NEGLIGIBLE = 1e-6
+_LEADING, _ROWS = 12, 2**15
+_FAINT_PATTERN, _MANY_COLUMNS = 1e-3, 100
+# The prior bounds the error in a direction that a row has no entry for.
+_PRIOR = 0.05
 
 
 def pattern_share(table: Table, rng: np.random.Generator) -> float:
@@ -34,6 +39,26 @@ def pattern_share(table: Table, rng: np.random.Generator) -> float:
     ]
     by_chance = (np.sqrt(missing[0]) + np.sqrt(missing[1])) ** 2
     return float(largest / (table.sizes[0] * table.sizes[1])) if largest > 1.2 * by_chance else 0.0
+
+
+def row_inflations(table: Table, loadings: Array) -> Array:
+    """How much noisier each row's field is than its number of entries implies: tr(G⁻¹) / k.
+
+    G is the Gram matrix of the orthonormal, whitened `loadings` over the row's observed entries,
+    each divided by its chance to be observed. It is the identity if they are many and at random.
+    """
+    n, loadings = table.data.shape[0], loadings[:, :_LEADING]
+    inflations, k = np.ones(n), loadings.shape[1]
+    is_even = table.missing_pattern < _FAINT_PATTERN and table.sizes[1] > _MANY_COLUMNS
+    if table.observed_share == 1 or table.symmetric or is_even or not k:
+        return inflations
+    weighted, active = loadings / table.coverage[1][:, None], np.flatnonzero(table.active[0])
+    for span in spans(len(active), _ROWS):
+        mask = table.data.rows(at := active[span]).mask()
+        grams = np.stack([mask.matmat(w[:, None] * loadings) for w in weighted.T], axis=1)
+        values = np.linalg.eigvalsh(grams).clip(0) / table.coverage[0][at, None]
+        inflations[at] = ((1 + _PRIOR) / (values + _PRIOR)).mean(axis=1)
+    return inflations
 
 
 def observed_offsets(table: Table) -> Array:
