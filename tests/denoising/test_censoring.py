@@ -41,6 +41,13 @@ def test_missing_entries_are_unbiased_and_fold_changes_are_kept(name):
     assert fit.error[0] == pytest.approx(error(np.arange(50)[:, None] % 2, fit.scores), abs=0.002)
 
 
+def test_rounding_in_the_input_is_not_magnified():
+    x, _ = proteins(CHANCES["limits vary"], n=12, p=600)
+    fit, again = (cavity.denoise(each) for each in (x, x + 1e-13 * np.cos(1e6 * x)))
+    assert fit.calibration.projector.detection is not None
+    np.testing.assert_allclose(again.reconstruct(), fit.reconstruct(), rtol=0, atol=1e-8)
+
+
 @pytest.mark.parametrize("n", [6, 12])
 def test_a_few_samples_leave_no_bias(n):
     rng = np.random.default_rng(0)

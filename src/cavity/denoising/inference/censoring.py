@@ -24,6 +24,7 @@ _MIN_LOST = 1e-4
 _NEWTON_STEPS = 10
 # The limits may follow the features' own levels, by this share of the slope unless the data insist.
 _DRIFT = 0.02
+_ROOT_TAU = np.sqrt(2 * np.pi)
 
 
 class Sites(NamedTuple):
@@ -108,17 +109,30 @@ class DetectionCurve:
         # In this unit the penalty is as curved as the likelihood, and a few steps are enough.
         step = _DRIFT * np.sqrt(block.size / price) / 3
 
-        def loss(parameters: Array) -> float:
+        def loss(parameters: Array) -> tuple[float, Array]:
+            """And its gradient. Finite differences would magnify rounding by 1e8."""
             intercept, log_slope, drift, lost = parameters
             slope, kept, drift = np.exp(log_slope), expit(-lost), drift * step
-            shown = log_ndtr(
-                intercept + seen_own + slope * (values + drift * seen_levels)
-            ) + np.log(kept)
-            a = (intercept + own + slope * (means + drift * levels)) / np.sqrt(
-                1 + slope**2 * variances
+            rise, gap_rise = (
+                slope * (values + drift * seen_levels),
+                slope * (means + drift * levels),
             )
-            penalty = price * np.log1p((drift / _DRIFT) ** 2)
-            return float(penalty - shown.sum() - np.log1p(-kept * ndtr(a)).sum()) / block.size
+            widths = np.sqrt(1 + slope**2 * variances)
+            z, a = intercept + seen_own + rise, (intercept + own + gap_rise) / widths
+            shown, hidden = log_ndtr(z), 1 - kept * ndtr(a)
+            # The derivatives of the log likelihoods by the intercept.
+            up = np.exp(-z * z / 2 - shown) / _ROOT_TAU
+            down = -kept * np.exp(-a * a / 2) / (_ROOT_TAU * hidden * widths)
+            gradient = [
+                up.sum() + down.sum(),
+                up @ rise + down @ (gap_rise - a * (widths - 1 / widths)),
+                step * slope * (up @ seen_levels + down @ levels)
+                - step * 2 * price * drift / (_DRIFT**2 + drift**2),
+                (1 - kept) * (np.sum(1 / hidden - 1) - len(z)),
+            ]
+            total = shown.sum() + len(z) * np.log(kept) + np.log(hidden).sum()
+            total -= price * np.log1p((drift / _DRIFT) ** 2)
+            return -float(total) / block.size, -np.array(gradient) / block.size
 
         start = [
             self.intercept + (self.slope + self.drift) * centre,
@@ -134,7 +148,9 @@ class DetectionCurve:
         ]
         if early:
             bounds[1], bounds[3] = (0.0, np.log(_MAX_SLOPE)), (logit(_MIN_LOST), logit(0.005))
-        found = minimize(loss, start, method="L-BFGS-B", bounds=bounds, options={"maxiter": 8}).x
+        found = minimize(
+            loss, start, method="L-BFGS-B", jac=True, bounds=bounds, options={"maxiter": 8}
+        ).x
         found[2] *= step
         slope = float(np.exp(found[1]) / unit)
         intercept = float(found[0] - slope * (1 + found[2]) * centre)
@@ -148,7 +164,7 @@ class DetectionCurve:
         width = np.sqrt(1 + self.slope**2 * variances)
         a, kept = (self.limits + self.slope * means) / width, 1 - lost[:, None]
         chances = (kept * ndtr(a)).clip(1e-6, 1 - 1e-6)
-        slopes = kept * np.exp(-a * a / 2) / (np.sqrt(2 * np.pi) * width) * (variances > 0)
+        slopes = kept * np.exp(-a * a / 2) / (_ROOT_TAU * width) * (variances > 0)
         terms = (
             np.array([np.isfinite(block) - chances, slopes]) * slopes / (chances * (1 - chances))
         )
