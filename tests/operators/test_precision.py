@@ -113,6 +113,15 @@ def test_equal_entries_share_no_rounding_error(order):
     assert np.linalg.norm(errors, 2) < 2 * errors.std() * (700**0.5 + 500**0.5)
 
 
+def test_one_huge_row_does_not_coarsen_the_rounding_of_the_others():
+    """In standardised columns it sets the size of the other entries, and hides that size."""
+    x = np.random.default_rng(0).normal(size=(300, 200))
+    x[7] *= 1e4
+    x /= x.std(axis=0)
+    errors = np.delete(as_matrix(x).compact(0).matmat(np.eye(200)) - x, 7, axis=0)
+    assert (errors.std(axis=0) / np.delete(x, 7, axis=0).std(axis=0)).max() < 0.05
+
+
 def test_the_rounded_copy_holds_the_fit_and_the_score(check_products):
     fit = LowRank(normal(150, 2) * 1e3, normal(90, 2))
     noise = normal(150, 90, seed=1)

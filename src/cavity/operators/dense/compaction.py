@@ -20,6 +20,8 @@ from cavity.operators.sparse.stored_entries import StoredEntries
 # A byte reaches to this many times the typical entry. Larger ones are kept exactly, on the side.
 _REACH = 8.0
 MAX_OUTLIERS = 0.01
+# The size of a column cannot be told from fewer of its entries.
+_FEW_ROWS = 20
 
 
 def in_place(view: Adjusted, triangular: bool, copy: bool) -> Products | None:
@@ -55,21 +57,32 @@ def byte_steps(matrix: DataMatrix, triangular: bool) -> tuple[Array, Array] | No
     row_squares, squares = matrix.squares(None, by_row, np.full(columns, 1 / columns))
     if not (np.isfinite(squares).all() and squares.any()):
         return None
-    middle = np.median(squares[squares > 0])
-    if squares.max() < 4 * middle:
+    if squares.max() < 4 * _middle(squares):
         row_squares = row_squares / squares.mean()
     else:
         # Large columns, or one gross outlier, would speak for all of a row.
-        weights = np.divide(1 / columns, squares, out=np.zeros(columns), where=squares > 0)
-        row_squares = matrix.squares(None, by_row, weights)[0]
+        row_squares = matrix.squares(None, by_row, _evening(squares))[0]
+    if row_squares.sum() ** 2 < min(_FEW_ROWS, rows / 2) * (row_squares @ row_squares):
+        # Likewise, a few large rows have spoken for all of each column.
+        squares = matrix.squares(None, _evening(row_squares), _evening(squares))[1]
+        row_squares = matrix.squares(None, by_row, _evening(squares))[0]
     sizes = (
         np.sqrt(np.where(row_squares, row_squares, 1)),
-        np.sqrt(np.where(squares, squares, middle)),
+        np.sqrt(np.where(squares, squares, _middle(squares))),
     )
     unit = _REACH / 127
     if triangular:
         return (np.sqrt(unit * sizes[0] * sizes[1]),) * 2
     return unit * sizes[0], sizes[1]
+
+
+def _middle(squares: Array) -> float:
+    return float(np.median(squares[squares > 0]))
+
+
+def _evening(squares: Array) -> Array:
+    """Weights for a mean in which lines with these mean squares count alike."""
+    return np.divide(1 / len(squares), squares, out=np.zeros(len(squares)), where=squares > 0)
 
 
 def dither(shape: tuple[int, int], seed: int = 0) -> Array:
