@@ -9,7 +9,7 @@ import cavity
 from cavity.denoising.fit import Locality
 from cavity.files import as_dataset
 from cavity.files.dataset import strings
-from cavity.report.denoising.sections import denoising_page
+from cavity.report.denoising.sections import Study, denoising_page
 from cavity.report.denoising.verdict import verdict
 from cavity.report.scatter import Labels
 
@@ -62,7 +62,7 @@ def test_names_stay_text(show, study):
     page = show(denoising_page(fit, dataset, MARKUP, labels))
     assert page.locator("img").count() == 0
     cards = ".cards >> nth=0", ".cards >> nth=1"
-    for place in ("h1", *cards, ".legend", "section:last-of-type li:last-child"):
+    for place in ("h1", *cards, ".legend >> nth=0", "section:last-of-type li:last-child"):
         assert MARKUP in page.locator(place).inner_text()
     assert "carried by 2 samples" in page.locator("table").first.inner_text()
     assert page.locator("h2").count() == 9
@@ -72,9 +72,9 @@ def test_the_plots_answer_the_reader(show, study):
     page = show(denoising_page(*study[:2], "x.csv", study[2]))
     ours, theirs = page.locator("canvas").all()
     assert min(ours.evaluate(INKED), theirs.evaluate(INKED)) > 100
-    page.locator(".legend button").last.click()
+    page.locator(".legend button:visible").last.click()
     assert theirs.evaluate(INKED) == 0
-    page.locator(".legend button").last.click()
+    page.locator(".legend button:visible").last.click()
 
     scores, box = study[0].pca_scores, theirs.bounding_box()
     last = scores[:, 0].argmax()
@@ -102,6 +102,28 @@ def test_outliers_are_marked_and_the_prior_can_be_switched_off(show, study):
     assert f"5{MARKUP}" in page.locator("section", has_text="Noise over typical").inner_text()
 
 
+def test_the_plots_can_be_coloured_by_group_and_by_batch(show, study):
+    fit, dataset, labels = study
+    batches = strings(["early", "late"])[np.arange(120) % 2]
+    page = show(denoising_page(fit, dataset, "x.csv", labels, study=Study(batches)))
+    ours, pictures = page.locator("canvas").first, set()
+    for title, first in [("the groups found", "0 ("), ("batch", "early (60)"), (MARKUP, "<")]:
+        page.locator("select[name=Colour]").select_option(title)
+        assert page.locator(".legend:visible").inner_text().startswith(first)
+        pictures.add(ours.evaluate("canvas => canvas.toDataURL()"))
+        page.locator(".legend button:visible").last.click()
+    assert len(pictures) == 3
+
+
+def test_the_spectrum_ends_before_the_values_that_the_search_left_too_low(study):
+    fit, dataset, _ = study
+    values = np.array([3, 2, 0.99, 0.98, 0.97, 0.6, 0.3])
+    fit = replace(fit, diagnostics=replace(fit.diagnostics, spectrum=values))
+    picture = denoising_page(fit, dataset, "x").split("<svg")[1].split("</svg>")[0]
+    # Two of the dots are the legend's.
+    assert picture.count("<circle") == 5 + 2
+
+
 def test_a_hundred_thousand_samples(show, study):
     fit, dataset, _ = study
     scores = np.random.default_rng(0).normal(size=(100_000, 2))
@@ -111,7 +133,7 @@ def test_a_hundred_thousand_samples(show, study):
     page = show(html)
     assert len(html) < 3e6
     assert page.locator("*").count() < 1500
-    assert page.locator(".legend button").count() == 8
+    assert page.locator(".legend button:visible").count() == 8
 
 
 def test_rank_zero(show):

@@ -112,7 +112,10 @@ def denoise(
             )
         progress("Writing", 0, 1)
         source = first.resolve().name if first.name in ("", "..") else first.name
-        source += f" and {len(files) - 1} more" if len(files) > 1 else ""
+        if len(files) > 1:
+            second = inputs.paths[1].name
+            is_pair = len(files) == 2 and second not in ("", "..", source)
+            source += f" and {second}" if is_pair else f" and {len(files) - 1} more"
         study = Study(batch_labels(side["batch"], samples), _in_a_plane(side["neighbours"], fit))
         with output_folder(out, input_files(inputs.paths, options, sources)) as folder:
             summary = write_results(folder, fit, dataset, source, colours, rank, study)

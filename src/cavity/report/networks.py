@@ -119,7 +119,7 @@ def _picture(found: Communities) -> Content:
         "groups, which also use each node's own neighbours."
     )
     labels = Labels("group", strings(found.labels[placed]))
-    plot = scatter({"Nodes": {"Nodes": points}}, [*axes, "log₁₀ degree"], names, labels)
+    plot = scatter({"Nodes": {"Nodes": points}}, [*axes, "log₁₀ degree"], names, [labels])
     return section("Nodes", tag("p", text), plot)
 
 

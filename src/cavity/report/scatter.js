@@ -95,10 +95,12 @@ function nearest(box, x, y, event) {
 
 for (const root of document.querySelectorAll(".scatter")) {
   const data = JSON.parse(root.querySelector("script").textContent);
-  data.groups = decode(data.groups);
+  for (const colouring of data.colourings) colouring.groups = decode(colouring.groups);
   for (const column of data.panels.flat(2)) column.at = decode(column.at);
-  const choices = [...root.querySelectorAll("select")], [up, across, kind] = [...choices].reverse();
-  const canvases = root.querySelectorAll("canvas"), buttons = root.querySelectorAll("button");
+  const [kind, colour, across, up] = ["Scores", "Colour", "Across", "Up"].map(
+    (name) => root.querySelector(`select[name=${name}]`),
+  );
+  const canvases = root.querySelectorAll("canvas"), legends = root.querySelectorAll(".legend");
   const pointed = root.querySelector(".pointed"), hint = pointed.textContent;
   const columns = (panel) => [across, up].map(
     (choice) => data.panels[panel][kind && !panel ? kind.selectedIndex : 0][choice.selectedIndex],
@@ -122,13 +124,21 @@ for (const root of document.querySelectorAll(".scatter")) {
     const remark = data.outliers.includes(i) ? ", an outlier" : "";
     pointed.textContent = i < 0 ? hint : data.names[i] + label + remark;
   }));
-  buttons.forEach((button, group) => button.addEventListener("click", () => {
-    picked = picked === group ? -1 : group;
-    buttons.forEach((other, at) => other.setAttribute("aria-pressed", at === picked));
+  const pick = (group) => {
+    const chosen = colour ? colour.selectedIndex : 0;
+    Object.assign(data, data.colourings[chosen]);
+    picked = group;
+    legends.forEach((legend, at) => { legend.hidden = at !== chosen; });
+    [...legends[chosen].children].forEach((each, at) => each.setAttribute("aria-pressed", at === picked));
     draw();
-  }));
+  };
+  for (const legend of legends) {
+    [...legend.children].forEach((button, group) => {
+      button.addEventListener("click", () => pick(picked === group ? -1 : group));
+    });
+  }
   up.selectedIndex = 1;
-  for (const choice of choices) choice.addEventListener("change", draw);
+  root.addEventListener("change", (event) => pick(event.target === colour ? -1 : picked));
   addEventListener("resize", draw);
-  draw();
+  pick(-1);
 }

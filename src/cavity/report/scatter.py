@@ -34,12 +34,12 @@ def scatter(
     panels: Mapping[str, Mapping[str, Array]],
     axes: Sequence[str],
     names: Array,
-    labels: Labels | None,
+    colourings: Sequence[Labels],
     is_outlier: Array | None = None,
 ) -> Markup:
     """One plot for each of `panels`, which holds n × k arrays by name.
 
-    The reader chooses two of the k `axes`, and one of the first panel's arrays.
+    The reader chooses two of the k `axes`, one of the first panel's arrays and one colouring.
     """
     is_outlier = np.zeros(len(names), bool) if is_outlier is None else is_outlier
     # In a random order, no group hides another by being drawn last.
@@ -47,8 +47,7 @@ def scatter(
     if 2 * is_outlier.sum() < MAX_POINTS:
         shown = shown[np.argsort(is_outlier[shown], kind="stable")]
     shown = shown[-MAX_POINTS:]
-    codes, legend = _groups(labels) if labels else (np.zeros(len(names), int), [])
-    sizes = np.bincount(codes, minlength=len(legend)).tolist()
+    keys = [*map(_groups, colourings)] or [(np.zeros(len(names), int), [])]
     data = {
         "axes": list(axes),
         "panels": [
@@ -57,30 +56,35 @@ def scatter(
         ],
         "outliers": np.flatnonzero(is_outlier[shown]).tolist(),
         "names": [name[:_MAX_NAME] for name in names[shown].tolist()],
-        "groups": _encoded(codes[shown]),
-        "labels": [name[:_MAX_NAME] for name, _ in legend],
-        "colours": [colour for _, colour in legend] or [colours.BLUE],
+        "colourings": [
+            {
+                "groups": _encoded(codes[shown]),
+                "labels": [name[:_MAX_NAME] for name, _ in legend],
+                "colours": [colour for _, colour in legend] or [colours.BLUE],
+            }
+            for codes, legend in keys
+        ],
     }
     # With no "<" in it, no name can end the element that holds the data.
     payload = Markup(json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"))
     choices = [tag("option", name) for name in axes]
     kinds = [tag("option", name) for name in next(iter(panels.values()))]
+    titles = [tag("option", each.title[:_MAX_NAME]) for each in colourings]
     selectors = [
-        tag("label", "Scores", tag("select", kinds)) if len(kinds) > 1 else "",
-        tag("label", "Across", tag("select", choices)),
-        tag("label", "Up", tag("select", choices, tag("option", "Histogram"))),
+        _selector("Scores", kinds) if len(kinds) > 1 else "",
+        _selector("Colour", titles) if len(titles) > 1 else "",
+        _selector("Across", choices),
+        _selector("Up", [*choices, tag("option", "Histogram")]),
     ]
     figures = [
         tag("figure", tag("figcaption", name), tag("canvas", role="img", aria_label=name))
         for name in panels
     ]
-    buttons = [
-        tag("button", tag("i", style=f"background:{colour}"), f"{name[:_MAX_NAME]} ({size:,})")
-        for (name, colour), size in zip(legend, sizes, strict=False)
-    ]
     hint = "Point at a sample to see its name."
-    if labels:
-        hint = f"Coloured by {labels.title}; click a label to pick it out. {hint}"
+    if colourings:
+        hint = f"Click a label to pick it out. {hint}"
+    if len(colourings) == 1:
+        hint = f"Coloured by {colourings[0].title}. {hint}"
     if is_outlier.any():
         hint += " Outliers have a ring."
     if len(shown) < len(names):
@@ -88,13 +92,26 @@ def scatter(
     return tag(
         "div",
         tag("noscript", tag("p", "These plots need JavaScript.")),
-        tag("div", selectors),
+        tag("div", selectors, class_="choices"),
         tag("div", figures, class_="pair"),
-        tag("div", buttons, class_="legend"),
+        (_legend(*key) for key in keys),
         tag("p", hint, class_="pointed quiet"),
         tag("script", payload, type="application/json"),
         class_="scatter",
     )
+
+
+def _selector(name: str, options: Sequence[Markup]) -> Markup:
+    return tag("label", name, tag("select", options, name_=name))
+
+
+def _legend(codes: Array, legend: list[tuple[str, str]]) -> Markup:
+    sizes = np.bincount(codes, minlength=len(legend)).tolist()
+    buttons = [
+        tag("button", tag("i", style=f"background:{colour}"), f"{name[:_MAX_NAME]} ({size:,})")
+        for (name, colour), size in zip(legend, sizes, strict=False)
+    ]
+    return tag("div", buttons, class_="legend")
 
 
 def _encoded(values: Array) -> str:

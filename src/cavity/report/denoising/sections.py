@@ -13,8 +13,8 @@ from cavity.denoising.samples import flags
 from cavity.files.dataset import Dataset
 from cavity.files.messages import counted, listed
 from cavity.numerics.types import Array
-from cavity.report.charts import ChartSeries, Scale, chart
-from cavity.report.colours import BLUE, GREY, ORANGE, RED
+from cavity.report.charts import ChartSeries, Scale, chart, round_ticks
+from cavity.report.colours import BLUE, GREY, ORANGE, PALE, RED
 from cavity.report.denoising.structure import (
     groups_section,
     largest,
@@ -28,6 +28,8 @@ from cavity.report.scatter import Labels, scatter
 
 _MAX_PLOTTED, _MAX_CARDS, _FEATURES_ON_A_CARD = 12, 8, 8
 _MAX_OUTLIERS = 20
+# The search stops once the components are sharp. Values further into the noise are still too low.
+_NOISE_VALUES = 3
 _GROWTH = (2, 8)
 # The widest gap between two quantiles of Gaussian noise that still looks like a straight line.
 _GAUSSIAN_ENOUGH = 0.25
@@ -55,11 +57,11 @@ def denoising_page(
     """The report on `fit`, whose first assay is `dataset`, which came from `source`."""
     sections, study = [_verdict(fit, asked)], study or Study()
     groups, programmes, assays = fit.groups(), fit.programmes(), fit.assays or {"": fit}
+    batches = None if study.batches is None else Labels("batch", study.batches)
     if fit.rank:
         found = Labels("the groups found", groups.labels) if groups.labels.any() else None
-        sections += [_scores(fit, labels or found)]
+        sections += [_scores(fit, [each for each in (labels, found, batches) if each])]
     if fit.detected.any():
-        batches = None if study.batches is None else Labels("batch", study.batches)
         known = [each for each in (labels, batches) if each]
         sections += [groups_section(fit, groups, known, study.places)]
     if len(fit.outliers):
@@ -103,8 +105,9 @@ def _verdict(fit: Fit, asked: int | None) -> Content:
             " The last section names what carries a component that is confined. Cavity puts those "
             "last and PCA does not, so its errors are listed here in Cavity's order."
         )
-    rows = zip(*columns.values(), strict=True)
-    listing = table(list(columns), rows, (1, 2, 3))
+    listing = table(list(columns), zip(*columns.values(), strict=True), (1, 2, 3))
+    if fit.rank > _MAX_PLOTTED:
+        listing = tag("details", tag("summary", f"The {fit.rank} components, one by one"), listing)
     return section("Verdict", opening, listing, tag("p", meaning, class_="quiet"))
 
 
@@ -118,10 +121,13 @@ def _peer(fit: Fit) -> str:
     if fit.calibration.depth and np.count_nonzero(fit.scale) > PCA_GENES:
         entries += f", of the {PCA_GENES:,} most often seen genes"
     imputed = ", and their means for missing entries" if fit.diagnostics.missing_share else ""
-    return f"PCA here takes the same {entries}, with standardised columns{imputed}."
+    text = f"PCA here takes the same {entries}, with standardised columns{imputed}."
+    if fit.calibration.batch_names:
+        text += " Each batch's mean is taken out."
+    return text
 
 
-def _scores(fit: Fit, labels: Labels | None) -> Content:
+def _scores(fit: Fit, colourings: list[Labels]) -> Content:
     k = min(fit.rank, _MAX_PLOTTED)
     ours = {"With the prior": fit.scores[:, :k], "Without the prior": fit.field_scores[:, :k]}
     panels = {"Cavity": ours, "PCA": {"PCA": fit.pca_scores[:, :k]}}
@@ -141,7 +147,7 @@ def _scores(fit: Fit, labels: Labels | None) -> Content:
             f"{shrinkage}: see scores_sd.csv. Without the prior, each sample stands where its own "
             f"entries put it. Labels play no part in the fit.{undrawn}",
         ),
-        scatter(panels, component_names(k), names, labels, flags(fit)),
+        scatter(panels, component_names(k), names, colourings, flags(fit)),
     )
 
 
@@ -159,8 +165,9 @@ def _outliers(fit: Fit) -> Content:
         f"{counted(len(fit.outliers), 'sample')} of {len(names):,}: far from the others on a "
         "component, or with more left unexplained than samples like them have, before or after "
         "linkage is allowed for. A lone sample from elsewhere shows in the second way, since one "
-        "sample cannot form a component. samples.csv marks them all."
+        "sample cannot form a component. samples.csv marks them all"
     )
+    text += f", and the farthest {len(rows)} follow." if len(rows) < len(fit.outliers) else "."
     headings = (
         "Sample",
         "Farthest score, in deviations",
@@ -173,6 +180,9 @@ def _outliers(fit: Fit) -> Content:
 def _spectrum(fit: Fit, suffix: str) -> Content:
     found, title = fit.diagnostics, f"Spectrum{suffix}"
     keep = np.isfinite(found.spectrum) & (found.spectrum > 1e-3)
+    keep[max(np.count_nonzero(found.spectrum > found.threshold), fit.rank) + _NOISE_VALUES :] = (
+        False
+    )
     values, order = found.spectrum[keep], np.flatnonzero(keep) + 1
     if found.edge_rule == "sparse":
         text = (
@@ -184,17 +194,15 @@ def _spectrum(fit: Fit, suffix: str) -> Content:
         return section(title, tag("p", "The data do not vary, so there is no spectrum."))
     above, last = values > found.threshold, int(order[-1]) + 1
     series = [
-        ChartSeries("noise edge", np.array([0, last]), np.ones(2), RED, "dashes"),
-        ChartSeries(
-            "threshold", np.array([0, last]), np.full(2, found.threshold), ORANGE, "dashes"
-        ),
+        ChartSeries("noise edge", np.array([0, last]), np.ones(2), PALE, "line"),
+        ChartSeries("threshold", np.array([0, last]), np.full(2, found.threshold), RED, "dashes"),
         ChartSeries("above", order[above], values[above], BLUE),
         ChartSeries("below", order[~above], values[~above], GREY),
     ]
     picture = chart(
         "The leading singular values against the noise edge",
         series,
-        Scale("Rank", ticks=range(0, last + (step := -(-last // 8)), step)),
+        Scale("Rank", ticks=round_ticks(0, last, 1)),
         Scale("Singular value / noise edge", logarithmic=values.max() > 5),
     )
     origin = (

@@ -47,7 +47,7 @@ def groups_section(fit: Fit, groups: Groups, known: list[Labels], places: Array 
     parts: list[Content] = [tag("p", text), table(headings, rows, (1, 2))]
     if places is not None:
         names, panel = names_or_numbers(fit.sample_names, len(places)), {"Positions": {"": places}}
-        parts.append(scatter(panel, ["x", "y"], names, Labels("group", groups.labels)))
+        parts.append(scatter(panel, ["x", "y"], names, [Labels("group", groups.labels), *known]))
     return section("Groups", *parts)
 
 
@@ -60,17 +60,18 @@ def programmes_section(fit: Fit, programmes: Programmes) -> Content:
     names, cards = names_or_numbers(fit.feature_names, len(fit.loadings)), []
     for at in np.flatnonzero(fit.detected)[:_MAX_CARDS]:
         loadings, rates = programmes.loadings[:, at], programmes.false_sign_rate[:, at]
-        top = largest(abs(loadings), _FEATURES_ON_A_CARD)
+        sure = np.flatnonzero(rates < SURE)
+        top = sure[largest(abs(loadings[sure]), _FEATURES_ON_A_CARD)] if len(sure) else sure
         rows = [(names[j][:80], f"{loadings[j]:+.3f}", percent(max(rates[j], 1e-9))) for j in top]
-        title = f"{programme_names(fit.rank)[at]}: {counted(int(np.sum(rates < SURE)), 'feature')}"
-        listing = table(("Feature", "Loading", "False sign"), rows, (1, 2))
+        title = f"{programme_names(fit.rank)[at]}: {counted(len(sure), 'feature')}"
+        listing = table(("Feature", "Loading", "False sign"), rows, (1, 2)) if rows else ""
         cards.append(tag("div", tag("h3", title), listing))
     text = (
         "The components, turned so that each has few features. A feature is counted if the chance "
         f"that its true loading is 0 or has the other sign is under {SURE:.0%}. programmes.csv "
         "lists those, and programme_scores.csv has each sample's scores."
     )
-    return section("Programmes", tag("p", text), tag("div", cards, class_="cards"))
+    return section("Programmes", tag("p", text), tag("div", cards, class_="cards wide"))
 
 
 def selection_section(fit: Fit, p_values: Array) -> Content:
