@@ -44,7 +44,8 @@ def _costs(length: int, window: int) -> Array:
     window offers so many that the false discovery rate is bounded too (Benjamini-Hochberg).
     """
     chances = (_FALSE_DISCOVERIES * np.arange(1, _MAX_PARENTS + 1) / max(window, 1e-9)).clip(max=1)
-    return np.maximum([NormalDist().inv_cdf(c / 2) ** 2 for c in chances], np.log(length) + 2)
+    costs: Array = np.array([NormalDist().inv_cdf(c / 2) ** 2 for c in chances])
+    return costs.clip(min=float(np.log(length)) + 2)
 
 
 @inlined

@@ -180,9 +180,8 @@ def _outliers(fit: Fit) -> Content:
 def _spectrum(fit: Fit, suffix: str) -> Content:
     found, title = fit.diagnostics, f"Spectrum{suffix}"
     keep = np.isfinite(found.spectrum) & (found.spectrum > 1e-3)
-    keep[max(np.count_nonzero(found.spectrum > found.threshold), fit.rank) + _NOISE_VALUES :] = (
-        False
-    )
+    counted_values = max(int(np.sum(found.spectrum > found.threshold)), fit.rank)
+    keep[counted_values + _NOISE_VALUES :] = False
     values, order = found.spectrum[keep], np.flatnonzero(keep) + 1
     if found.edge_rule == "sparse":
         text = (
