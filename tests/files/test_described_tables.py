@@ -43,6 +43,9 @@ def test_a_heading_sets_an_annotation_apart(heading, at, name, tmp_path, entries
     assert_array_equal(entries(dataset), LOGS.T)
     assert dataset.feature_names.tolist() == GENES.index.tolist()
     assert heading in " ".join(dataset.notes)
+    whole = read(tmp_path / name, transpose=True, apart="none")
+    assert_array_equal(entries(whole), np.insert(LOGS, at, NUMBERS, axis=1).T)
+    assert whole.feature_names.tolist() == GENES.index.tolist()
 
 
 @pytest.mark.parametrize(

@@ -84,6 +84,8 @@ def split_frame(
             aside.append(at)
         elif at == 0 and (row_names or (row_names is False and is_number)):
             keys += [at] if row_names else []
+        elif is_number and "none" in apart and (at or has_own_index(frame)):
+            continue
         elif dtype.kind not in "bf" and _identifies(frame, at, heading):
             keys.append(at)
         elif is_number or (dtype.name != "category" and _holds_numbers(frame.iloc[:, at])):

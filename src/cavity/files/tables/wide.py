@@ -48,6 +48,8 @@ def read_wide(sheet: Sheet, layout: TableLayout, options: Options) -> Dataset:
             notes += [] if options.transpose else [_UNTURNED]
     else:
         keys, notes = key_columns(layout, apart, options.row_names)
+        if trusts_all:
+            keys = keys[:1] + [at for at in keys[1:] if layout.heading(at).upper() == "IID"]
     free = sorted(set(range(layout.width)).difference(apart, keys))
     start = layout.width if trusts_all else int(options.row_names is False)
     is_turned = bool(options.transpose or (export and export.has_features_in_rows))
