@@ -114,3 +114,28 @@ def test_errors_stay_honest_when_subjects_drop_out(n, p, sizes, leaving):
     fit = cavity.denoise(x)
     assert fit.rank == np.count_nonzero(sizes) and fit.calibration.projector.detection is None
     assert fit.error.mean() == pytest.approx(error(truth, fit.scores), rel=0.2)
+
+
+def at_random(rng, n, p):
+    return rng.random((n, p)) < (0.93 if p > 100 else 0.4)
+
+
+def two_arrays(rng, n, p):
+    return np.arange(n)[:, None] % 2 == rng.integers(3, size=p)
+
+
+@pytest.mark.parametrize(
+    ("gaps", "n", "p"), [(at_random, 600, 500), (at_random, 60, 15), (two_arrays, 300, 900)]
+)
+@pytest.mark.parametrize("rank", [0, 1])
+def test_the_columns_means_make_no_component_of_the_gaps(gaps, n, p, rank):
+    for rng in map(np.random.default_rng, range(3)):
+        truth = rng.normal(size=(n, rank))
+        x = truth @ rng.normal(size=(rank, p)) + rng.normal(size=p) + rng.normal(size=(n, p))
+        x[gaps(rng, n, p)] = np.nan
+        fit = cavity.denoise(x)
+        assert fit.rank == rank
+        if rank:
+            filled = np.nan_to_num(x - np.nanmean(x, axis=0))
+            plain = np.linalg.svd(filled, full_matrices=False)[0][:, :1]
+            assert error(truth, fit.pca_scores) < error(truth, plain) + 0.05

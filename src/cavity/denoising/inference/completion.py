@@ -71,10 +71,8 @@ def _run(
     if isinstance(sweeper, CensoredSweeper):
         tried = most = max(min(sweeper.most, most), rank or 0)
     probe = rng.standard_normal((table.data.shape[1], 4))
-    entries = table.data
-    if sweeper.c > 1 or isinstance(sweeper, CensoredSweeper):
-        known = LowRank(table.design, observed_offsets(table))
-        entries = entries.residual(known, *table.ones, None)
+    # The table is centred as a whole, so the columns' own means would make components of the gaps.
+    entries = table.data.residual(LowRank(table.design, observed_offsets(table)), *table.ones, None)
     while True:
         pca = pca_scores(table, entries, None, np.full(tried, 0.3), rng)
         outcome = iterate(

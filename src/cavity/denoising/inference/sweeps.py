@@ -113,7 +113,7 @@ class Sweeper:
         k = columns.means.shape[1] - self.c
         rows = self._update(0, state.rows, columns, np.zeros((1, k)), np.eye(k))
         moved = SweepState(rows, columns, centres, spread / (trust**2).sum(), state.sweeps + 1)
-        return self._pruned(self._aligned(moved)), None
+        return self._pruned(*self._aligned(moved)), None
 
     def _held_out(self, columns: LinePosteriors, state: SweepState) -> LinePosteriors:
         """With each column's noise raised to the error of predicting it from the other columns.
@@ -185,8 +185,11 @@ class Sweeper:
         precisions[active] = np.exp(-logs)
         return precisions
 
-    def _aligned(self, state: SweepState) -> SweepState:
-        """The same fit, with the rows fitting their prior exactly and the best-known axis first."""
+    def _aligned(self, state: SweepState) -> tuple[SweepState, Array]:
+        """The same fit, with the rows fitting their prior exactly and the best-known axis first.
+
+        Also the variances, along the new axes, of the prior that gave the rows' posteriors.
+        """
         free, seen = slice(self.c, None), self.table.active[0]
         known, means = np.split(state.rows.means[seen], [self.c], axis=1)
         # What the design explains goes to the offsets, or a constant could pose as a component.
@@ -199,9 +202,9 @@ class Sweeper:
         there, back = np.eye(len(state.spread)), np.eye(len(state.spread))
         there[free, free], back[free, free] = whiten @ turn, root @ turn
         there[: self.c, free], back[free, : self.c] = -overlap @ there[free, free], overlap.T
-        return state.turned(there, back)
+        return state.turned(there, back), (there[free, free] ** 2).sum(axis=0)
 
-    def _pruned(self, state: SweepState) -> SweepState:
+    def _pruned(self, state: SweepState, priors: Array) -> SweepState:
         """Without the components that have faded, or that lower the bound on the evidence."""
         free, (rows, columns) = slice(self.c, None), self.table.active
         squares, doubts = state.rows.means[rows, free] ** 2, state.rows.variances[rows, free]
@@ -212,10 +215,10 @@ class Sweeper:
             learnt = (sharp / np.diag(np.linalg.pinv(state.spread, hermitian=True)).clip(1e-300))[
                 :, free
             ]
-            gains = (squares / doubts + np.log(doubts)).sum(axis=0) - np.log(learnt.clip(1)).sum(
-                axis=0
-            )
-            kept &= gains > 0
+            gains = (squares / doubts + np.log(doubts / priors)).sum(axis=0)
+            # Its variance has BIC's price, which is all the cost of loadings that the offsets imply.
+            price = np.log(self.table.counts[0].sum())
+            kept &= gains > np.log(learnt.clip(1)).sum(axis=0) + price
         if kept.all():
             return state
         chosen = np.eye(len(state.spread))[:, np.r_[np.ones(self.c, bool), kept]]

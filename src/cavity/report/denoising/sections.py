@@ -121,7 +121,8 @@ def _peer(fit: Fit) -> str:
     if fit.calibration.depth and np.count_nonzero(fit.scale) > PCA_GENES:
         entries += f", of the {PCA_GENES:,} most often seen genes"
     imputed = ", and their means for missing entries" if fit.diagnostics.missing_share else ""
-    text = f"PCA here takes the same {entries}, with standardised columns{imputed}."
+    kind = "centred" if fit.diagnostics.edge_rule == "sparse" else "standardised"
+    text = f"PCA here takes the same {entries}, with {kind} columns{imputed}."
     if fit.calibration.batch_names:
         text += " Each batch's mean is taken out."
     return text
