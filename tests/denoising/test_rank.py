@@ -48,6 +48,13 @@ def test_a_forced_rank_is_flagged_and_spoils_nothing():
     assert_allclose(forced.loadings.T @ forced.loadings, np.eye(10), atol=1e-10)
 
 
+def test_a_forced_rank_raises_the_error_only_where_it_cuts_between_like_components():
+    x = planted(0, 300, 500, [12, 4, 4])[0]
+    free, apart, between = (cavity.denoise(x, rank).error for rank in (None, 1, 2))
+    assert apart[0] == pytest.approx(free[0], abs=0.002)
+    assert between[0] < free[0] + 0.002 and free[1] + 0.01 < between[1] < 0.6
+
+
 @pytest.mark.parametrize("form", ["float64", "float32", "missing", "symmetric", "repeats"])
 def test_a_noiseless_signal_comes_back_as_it_is(form):
     rng = np.random.default_rng(0)

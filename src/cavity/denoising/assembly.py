@@ -177,7 +177,8 @@ def _fitted_rows(
 
 
 def _axes(table: Table, solution: Solution, means: Array, rank: int | None) -> _Axes:
-    k, extra = means.shape[1], solution.extra
+    """`means` is overwritten."""
+    k, extra, gram = means.shape[1], solution.extra, crossed(means, means)
     every, directions = components.principal_loadings(
         means, solution.signal, table, sorted({each.axis for each in solution.local})
     )
@@ -191,7 +192,8 @@ def _axes(table: Table, solution: Solution, means: Array, rank: int | None) -> _
     onto[k:, detected:] = np.diag(solution.extra_shrinkage * along)
     mixing = np.zeros(count)
     if detected < general:
-        lengths = np.linalg.norm(means @ (solution.signal.T @ every[:, :general]), axis=0)
+        turn = solution.signal.T @ every[:, :general]
+        lengths = np.sqrt(np.einsum("aj,ab,bj->j", turn, gram, turn).clip(0))
         mixing = components.mixing_past_the_cut(every[:, :general], lengths, detected)
     local = tuple(map(locality.LocalDirection.as_component, directions, range(general, detected)))
     return _Axes(loadings, onto, detected, local, mixing)
