@@ -24,6 +24,11 @@ MODULES_WITH_EXAMPLES = [
 ]
 
 
+def test_the_manual_stays_short():
+    words = {page.name: len(page.read_text("utf-8").split()) for page in ROOT.glob("docs/*.md")}
+    assert 0 < sum(words.values()) < 25_000, words
+
+
 @pytest.mark.parametrize("page", PAGES_WITH_CODE, ids=lambda page: page.name)
 def test_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
