@@ -139,3 +139,12 @@ def test_the_columns_means_make_no_component_of_the_gaps(gaps, n, p, rank):
             filled = np.nan_to_num(x - np.nanmean(x, axis=0))
             plain = np.linalg.svd(filled, full_matrices=False)[0][:, :1]
             assert error(truth, fit.pca_scores) < error(truth, plain) + 0.05
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+def test_noisy_samples_of_a_wide_table_with_gaps_make_no_components(rank):
+    for rng in map(np.random.default_rng, range(3)):
+        noise = rng.normal(size=(30, 800)) * rng.lognormal(0, 0.5, (30, 1))
+        x = 0.5 * rng.normal(size=(30, rank)) @ rng.normal(size=(rank, 800)) + noise
+        fit = cavity.denoise(with_gaps(rng, x, 0.4))
+        assert (fit.rank, fit.diagnostics.edge_rule) == (rank, "sparse")

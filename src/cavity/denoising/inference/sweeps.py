@@ -16,7 +16,7 @@ MIN_SHARE = 0.02
 
 # After this many sweeps a component must also pay for its parameters.
 _GRACE = 8
-# For this many, a column's noise is what the other columns cannot predict of it.
+# For this many, a line's noise is what the other lines cannot predict of it.
 _WARY = 5
 _MIN_NOISE, _ROUNDING = 1e-8, 1e-6
 
@@ -102,7 +102,7 @@ class Sweeper:
     def step(self, state: SweepState, _: float) -> tuple[SweepState, None]:
         columns = self._update(1, state.columns, state.rows, state.centres, state.spread)
         if state.sweeps < _WARY:
-            columns = self._held_out(columns, state)
+            columns = self._held_out(columns, state.rows, np.eye(len(state.spread) - self.c))
         # A column with few entries mostly repeats the prior, and would slow its learning.
         trust = np.sqrt(self.table.counts[1] / (self.table.counts[1] + 5))[:, None]
         centres = (
@@ -112,21 +112,27 @@ class Sweeper:
         spread = apart.T @ apart + np.tensordot(trust[:, 0] ** 2, columns.covariances, 1)
         k = columns.means.shape[1] - self.c
         rows = self._update(0, state.rows, columns, np.zeros((1, k)), np.eye(k))
-        moved = SweepState(rows, columns, centres, spread / (trust**2).sum(), state.sweeps + 1)
+        spread /= (trust**2).sum()
+        if state.sweeps < _WARY:
+            # Among a dozen rows all have leverage, so raising the level would starve components.
+            held = self._held_out(rows, columns, spread[self.c :, self.c :]).precisions
+            rows = replace(rows, precisions=held * rows.precisions.mean() / held.mean())
+        moved = SweepState(rows, columns, centres, spread, state.sweeps + 1)
         return self._pruned(*self._aligned(moved)), None
 
-    def _held_out(self, columns: LinePosteriors, state: SweepState) -> LinePosteriors:
-        """With each column's noise raised to the error of predicting it from the other columns.
+    def _held_out(
+        self, own: LinePosteriors, other: LinePosteriors, spread: Array
+    ) -> LinePosteriors:
+        """With each line's noise raised to the error of predicting it from the other lines.
 
-        A component that lies on one column fits as well as that column's noise does, and the
-        sweeps would keep whichever they start from (a Heywood case). This starts them from noise.
+        A component that lies on one line fits as well as that line's noise does, and the sweeps
+        would keep whichever they start from (a Heywood case). This starts them from noise.
+        `spread` is the prior covariance of the `other` side.
         """
-        free, rows = slice(self.c, None), state.rows
-        loadings = columns.means[:, free] * columns.precisions[:, None] ** 0.5
-        k = loadings.shape[1]
-        inverse = np.linalg.inv(loadings.T @ loadings * rows.precisions.mean() + np.eye(k))
-        leverages = ((loadings @ inverse) * loadings).sum(axis=1) * rows.precisions.mean()
-        return replace(columns, precisions=columns.precisions * (1 - leverages).clip(_ROUNDING))
+        scaled = own.means[:, self.c :] * (own.precisions[:, None] * other.precisions.mean()) ** 0.5
+        doubt = np.linalg.solve(spread @ (scaled.T @ scaled) + np.eye(len(spread)), spread)
+        leverages = ((scaled @ doubt) * scaled).sum(axis=1)
+        return replace(own, precisions=own.precisions * (1 - leverages).clip(_ROUNDING))
 
     def sums(self, axis: int, own: LinePosteriors, other: LinePosteriors) -> Sums:
         size, weighted = other.means.shape[1], other.means * other.precisions[:, None]
