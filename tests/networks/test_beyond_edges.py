@@ -206,3 +206,12 @@ def test_on_a_lattice_the_attributes_choose_the_groups():
     found = cavity.communities(lattice + lattice.T, features=features)
     assert found.groups == 3
     assert accuracy(found.labels, truth) > 0.97
+
+
+def test_groups_whose_nodes_take_turns_are_both_sampled(monkeypatch):
+    monkeypatch.setattr("cavity.networks.node_effects._SAMPLE", N // 2 + 1)
+    rng, truth = np.random.default_rng(0), np.arange(N) % 2
+    graph = weighted(NOISE, lambda i, j: rng.lognormal(2.0 * (truth[i] + truth[j])))
+    found = cavity.communities(graph)
+    assert found.groups == 2
+    assert accuracy(found.labels, truth) > 0.97

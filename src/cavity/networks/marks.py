@@ -14,6 +14,7 @@ from cavity.networks.fitting import CHEAP, Fitter
 from cavity.networks.guesses import MARGIN, Guess, clear_count
 from cavity.networks.node_effects import NodeEffects
 from cavity.networks.sides import slot_directions
+from cavity.numerics.spans import scattered
 from cavity.numerics.types import Array
 
 # Eight classes keep 96% of what a Gaussian weight says of its mean.
@@ -99,7 +100,7 @@ def with_marks(
 
 def _classes(weights: Array) -> Array:
     """Classes of about equal size, by rank, from 1. Signs never share one, and 0 is no weight."""
-    sample = np.sort(weights[:: 1 + len(weights) // _SAMPLE])
+    sample = np.sort(weights[scattered(len(weights), _SAMPLE)])
     sample = sample[~np.isnan(sample)]
     count = int(np.clip(len(weights) // (2 * _EDGES_A_CLASS), 2, _MAX_CLASSES))
     if len(cuts := np.unique(sample)) > count:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from cavity.graphs.networks import Network
+from cavity.numerics.spans import scattered
 from cavity.numerics.types import Array
 
 _STANDARD_ERRORS = 4.0
@@ -41,8 +42,8 @@ class NodeEffects:
 
     def levels(self) -> int:
         """How many distinct values the effects take, or 1 if they vary by degrees."""
-        step = 1 + len(self.means) // _SAMPLE
-        means, noise = self.means[::step], self.noise[::step]
+        nodes = scattered(len(self.means), _SAMPLE)
+        means, noise = self.means[nodes], self.noise[nodes]
         smooth = _mixture(means, noise, 1, self.variance)[0]
         for count in range(2, _MAX_LEVELS + 1):
             # In much noise, three values can mimic any law.
