@@ -28,6 +28,8 @@ _REFINEMENTS, _FINER, _BETTER_YIELD = 4, 2.0, 1.2
 
 NO_CLOSURE = 0.02
 """A share of the edges that is too small to tell from the groups' own triangles."""
+LITTLE_CLOSURE = 0.1
+"""Groups that the search has missed can pass for this much closure."""
 MARGIN = 0.02
 """Short cycles and linked weights blur the edge of the bulk by about this much."""
 MIN_EVIDENCE_MARGIN = 0.1

@@ -10,6 +10,7 @@ from cavity.algorithms.networks.closure import share
 from cavity.graphs.networks import Network
 from cavity.networks.fitting import AMP, CHEAP, MIN_GAIN, VERY_CHEAP, Fitter
 from cavity.networks.guesses import (
+    LITTLE_CLOSURE,
     MARGIN,
     NO_CLOSURE,
     Guess,
@@ -30,8 +31,6 @@ _VECTOR_ENTRIES = 6.4e7
 _BYTES_FOR_A_VECTOR_ENTRY = 120
 _FURTHER_TRIES, _FEW_GROUPS = 4, 8
 _NO_EVIDENCE, _LABEL_WEIGHT = 0.5, 0.01
-# Groups that the search has missed can pass for this much closure.
-_LITTLE_CLOSURE = 0.1
 _SURE = 0.98
 
 NOISE = (
@@ -99,7 +98,7 @@ class GroupSearch(Fitter):
             starts.append(Guess(greedy_guess(self.observed, groups, self.rng)[0]))
             starts += [self._plain_guess(groups)] if is_cheap else []
         best, method = self.best(starts, groups), self.method(groups)
-        if self.observed.closure and groups > 1 and share(best.rate) < _LITTLE_CLOSURE:
+        if self.observed.closure and groups > 1 and share(best.rate) < LITTLE_CLOSURE:
             plain = self._plain._into(groups)
             if self._does_without_closure(plain.grouping, best):
                 return plain
@@ -121,7 +120,7 @@ class GroupSearch(Fitter):
             return self._result(*self._blocks(cap), cap=cap)
         best, extremes = self._despite_closure(cap)
         is_sure = best.groups >= _MIN_CAP and best.beliefs.max(axis=1).mean() > _SURE
-        if share(best.rate) < _LITTLE_CLOSURE and not is_sure:
+        if share(best.rate) < LITTLE_CLOSURE and not is_sure:
             blocks, whole = self._plain._blocks(cap)
             if self._does_without_closure(blocks, best):
                 best, extremes = blocks, whole

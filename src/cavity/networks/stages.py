@@ -13,6 +13,7 @@ from cavity.graphs.networks import Network
 from cavity.networks.features import with_features
 from cavity.networks.fitting import BELIEF_PROPAGATION, Fitter, is_dense
 from cavity.networks.geometry import regions, regions_behind
+from cavity.networks.growth import merged_families
 from cavity.networks.guesses import Guess
 from cavity.networks.marks import Marks, with_marks
 from cavity.networks.search import NOISE, GroupSearch, SearchResult
@@ -23,6 +24,10 @@ from cavity.operators.protocol import Operator
 _GEOMETRIC = (
     "This is a lattice or a graph of near points. Any tiling of it fits a block model, so only "
     "parts that a bottleneck divides count as groups. Give the number of groups to cut it anyway."
+)
+_GROWN = (
+    "This network looks as if it grew by closing triangles. The families around its hubs were not "
+    "counted as groups. Give the number of groups to cut it further."
 )
 
 
@@ -69,6 +74,7 @@ class Stages:
                 return again.into_any_number().grouping
 
             parts = regions_behind(plain.layers.network, found.grouping, refit, self.rng)
+            found = found if parts is not None else _without_families(search, found)
         if groups is None and parts is not None:
             nothing, count = Extremes(np.zeros(0), np.zeros((len(parts), 0)), 1.0), parts.max() + 1
             fit = search.best([Guess(parts)], int(count))
@@ -116,6 +122,14 @@ class Stages:
         whole = self.graph.network.parities.copy()
         whole[~self.outside] = sides
         return whole
+
+
+def _without_families(search: GroupSearch, found: SearchResult) -> SearchResult:
+    labels = merged_families(search.network, found.grouping, search.penalty, search.rng)
+    if labels is None:
+        return found
+    fit = search.best([Guess(labels)], int(labels.max()) + 1)
+    return SearchResult(fit, found.spectrum, search.method(fit.groups), (_GROWN,), False)
 
 
 def _taken(found: SearchResult, fit: Grouping | None, fitter: Fitter, *names: str) -> SearchResult:
