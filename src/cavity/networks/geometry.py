@@ -28,7 +28,8 @@ _CLOUD_CLOSURE, _CLOUD_BOTTLENECK, _LEAK = 0.4, 3.6, 0.2
 # real clusters from 0.75 on. Small or few tiles, or those of a plane, agree well in any case.
 _FAR_CLOSURE, _UNSTABLE, _BELIED = 0.1, 0.45, 0.75
 _STABLE, _LARGE_TILE, _SOME_TILES, _FLAT_WORLD, _TILINGS = 0.72, 100, 12, 2.6, 3
-_MAX_SQUARED = 10
+# Half the sides of a square and a hexagon, and the mean degree up to which each is sought.
+_FACES = (2, 10), (3, 5)
 _FINE_TILES, _MANY_TILES, _MAX_TILES = 4.0, 16, 1000
 _CLOUD_GAP, _LINE_GAP = 2.0, 4.0
 _MODES, _SMOOTHING = 32, 40
@@ -48,11 +49,13 @@ def regions(observed: Observed, rng: np.random.Generator) -> Array | None:
         support = closure.ratios.mean(axis=1)
         local = network.where(support > _SHORTCUT * support[support > 0].mean())
         remoteness = max(remoteness, _remoteness(local, rng))
-    elif is_regular and remoteness <= _LATTICE_WORLD and network.mean_degree < _MAX_SQUARED:
-        # In a lattice without triangles, the shortcuts are the edges that lie in no square.
-        is_local = _in_squares(network.starts, network.neighbours)
-        if 0.5 < is_local.mean() < 1:
-            remoteness = _remoteness(local := network.where(is_local), rng)
+    elif is_regular and remoteness <= _LATTICE_WORLD:
+        # In a lattice without triangles, the shortcuts are the edges that lie in no face.
+        for radius, most in _FACES:
+            if network.mean_degree < most and local is network:
+                is_local = _in_cycles(network.starts, network.neighbours, radius)
+                if 0.5 < is_local.mean() < 1:
+                    remoteness = _remoteness(local := network.where(is_local), rng)
     is_remote = remoteness > (_LATTICE_WORLD if is_regular else _LARGE_WORLD)
     if not is_remote and local is network:
         return None
@@ -123,16 +126,23 @@ def _agreement(first: Array, second: Array) -> float:
 
 
 @kernel
-def _in_squares(starts: Array, neighbours: Array) -> Array:
-    """For each slot, whether its edge lies on a cycle of four: a node is two steps away twice."""
-    found, walks = np.zeros(len(neighbours), np.bool_), np.zeros(len(starts), np.int64)
-    for i in range(len(starts) - 1):
-        for change in (1, 0, -1):
-            for slot in range(starts[i], starts[i + 1]):
-                j = neighbours[slot]
-                for u in neighbours[starts[j] : starts[j + 1]]:
-                    walks[u] += change
-                    found[slot] |= change == 0 and u != i and walks[u] > 1
+def _in_cycles(starts: Array, neighbours: Array, radius: int) -> Array:
+    """For each slot, whether a search along it meets one along another within `radius` steps."""
+    found, size = np.zeros(len(neighbours), np.bool_), len(starts) - 1
+    roots, depths = np.full(size, -1), np.zeros(size, np.int64)
+    branches, queue = np.zeros(size, np.int64), np.zeros(size, np.int64)
+    for i in range(size):
+        roots[i], depths[i], queue[0], head, tail = i, 0, i, 0, 1
+        while head < tail and depths[queue[head]] < radius:
+            j = queue[head]
+            head += 1
+            for slot in range(starts[j], starts[j + 1]):
+                u, branch = neighbours[slot], slot if j == i else branches[j]
+                if roots[u] != i:
+                    roots[u], depths[u], branches[u], queue[tail] = i, depths[j] + 1, branch, u
+                    tail += 1
+                elif depths[u] > depths[j] and branches[u] != branch:
+                    found[branch] = found[branches[u]] = True
     return found
 
 
