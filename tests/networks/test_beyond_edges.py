@@ -182,6 +182,17 @@ def test_attributes_of_other_groups_do_no_harm():
         assert accuracy(found.labels, sample.signal) > plain - 0.01
 
 
+@pytest.mark.parametrize(("n", "p"), [(1000, 100), (400, 500)])
+def test_correlated_attributes_help_and_leave_the_probabilities_calibrated(n, p):
+    rng, sample = np.random.default_rng(0), BlockModel(2, 6, snr=2.2).sample(n)
+    noise = rng.normal(size=(n, p)) + 0.5 * rng.normal(size=(n, 4)) @ rng.normal(size=(4, p))
+    features = np.outer(2 * sample.signal - 1, rng.normal(size=p)) * 2.4 / np.sqrt(p) + noise
+    found, plain = (cavity.communities(sample.data, features=x) for x in (features, None))
+    hits = accuracy(found.labels, sample.signal)
+    assert hits > accuracy(plain.labels, sample.signal) + 0.04
+    assert found.expected_accuracy == pytest.approx(hits, abs=0.03)
+
+
 def test_rows_of_attributes_are_matched_by_name_and_may_have_gaps():
     sample, features = contextual(600, 40, 2, 40, 0)
     features[np.random.default_rng(0).random(features.shape) < 0.1] = np.nan

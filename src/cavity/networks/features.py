@@ -14,6 +14,7 @@ from cavity.files.objects import as_dataset
 from cavity.networks.extension import extended, guess_along
 from cavity.networks.fitting import MIN_GAIN, MIN_PENALTY, VERY_CHEAP, Fitter
 from cavity.networks.guesses import Guess, clear_count
+from cavity.networks.whitening import whitened
 from cavity.numerics.types import Array
 from cavity.operators.protocol import DataMatrix
 
@@ -69,7 +70,26 @@ def node_features(features: Any, names: Array | None, size: int) -> tuple[DataMa
 def with_features(
     fitter: Fitter, base: Grouping, is_fixed: bool, is_geometric: bool
 ) -> Grouping | None:
-    """The fit with the attributes, or None if it explains the edges worse than `base` does."""
+    """The fit with the attributes, or None if it explains the edges worse than `base` does.
+
+    A factor that many attributes share can draw the groups after it. Whitening mends that, but
+    also flattens the axes that suggest the groups, so it comes second and the edges judge it.
+    """
+    found = _as_independent(fitter, base, is_fixed, is_geometric)
+    # For each number of groups, the start that explains the edges best.
+    fits = sorted((fit for fit in (base, found) if fit and fit.groups > 1), key=fitter.penalised)
+    starts, matrix = {fit.groups: Guess(fit.labels) for fit in fits}, fitter.observed.attributes
+    assert matrix is not None
+    if is_geometric or not starts or (white := whitened(matrix, fitter.rng)) is None:
+        return found
+    again = replace(fitter, observed=replace(fitter.observed, attributes=white))
+    best = max((again.best([start], k) for k, start in starts.items()), key=fitter.penalised)
+    return best if fitter.penalised(best) > max(fitter.penalised(found or base), 0) else found
+
+
+def _as_independent(
+    fitter: Fitter, base: Grouping, is_fixed: bool, is_geometric: bool
+) -> Grouping | None:
     groups, is_blind = base.groups, fitter.penalised(base) <= 0
     if is_fixed and groups == 1:
         return None

@@ -142,4 +142,5 @@ def _second_choices(
 @kernel
 def _older(starts: Array, neighbours: Array, ranks: Array, node: int, than: int) -> Array:
     around = neighbours[starts[node] : starts[node + 1]]
-    return around[ranks[around] < ranks[than]]
+    older: Array = around[ranks[around] < ranks[than]]
+    return older
