@@ -186,6 +186,32 @@ def test_triangles_alone_are_one_group(seed):
         assert cavity.communities(graph).groups == 1
 
 
+@pytest.mark.parametrize(("links", "closing"), [(2, 0.9), (3, 0.7), (5, 0.9)])
+def test_the_families_of_hubs_are_one_group(links, closing):
+    found = cavity.communities(nx.powerlaw_cluster_graph(1000, links, closing, seed=0))
+    assert found.groups == 1
+    assert "families" in found.notes[0]
+
+
+def test_networks_that_grew_apart_are_groups_whatever_their_families():
+    graph = nx.disjoint_union_all(nx.powerlaw_cluster_graph(1500, 3, 0.9, seed) for seed in (0, 1))
+    graph.add_edges_from(
+        np.random.default_rng(0).integers(1500, size=(10, 2)) + np.array([0, 1500])
+    )
+    found = cavity.communities(graph)
+    assert found.groups == 2
+    assert right(found.labels, np.arange(3000) // 1500).mean() > 0.98
+
+
+def test_dense_groups_with_hubs_are_not_families():
+    sizes = {"average_degree": 8, "max_degree": 150, "min_community": 20, "max_community": 300}
+    graph = nx.LFR_benchmark_graph(2000, 2.2, 1.5, 0.1, seed=2, **sizes)
+    graph.remove_edges_from(nx.selfloop_edges(graph))
+    truth = [min(members) for _, members in graph.nodes(data="community")]
+    found = cavity.communities(closed(nx.adjacency_matrix(graph), 5000, np.random.default_rng(0)))
+    assert right(found.labels, truth).mean() > 0.9
+
+
 @pytest.mark.parametrize(
     "graph",
     [
@@ -201,6 +227,10 @@ def test_triangles_alone_are_one_group(seed):
         lambda: nx.compose(
             nx.convert_node_labels_to_integers(nx.grid_2d_graph(40, 40)),
             nx.gnm_random_graph(1600, 700, seed=0),
+        ),
+        lambda: nx.compose(
+            nx.convert_node_labels_to_integers(nx.hexagonal_lattice_graph(20, 20)),
+            nx.gnm_random_graph(880, 200, seed=0),
         ),
         lambda: nx.random_geometric_graph(1500, 0.055, seed=0),
         lambda: nx.random_geometric_graph(1500, 0.14, dim=3, seed=0),
