@@ -41,6 +41,16 @@ def test_missing_entries_are_unbiased_and_fold_changes_are_kept(name):
     assert fit.error[0] == pytest.approx(error(np.arange(50)[:, None] % 2, fit.scores), abs=0.002)
 
 
+@pytest.mark.parametrize("option", ["batch", "covariates"])
+def test_blocks_of_gaps_that_batches_make_are_still_low_values(option):
+    rng, batch = np.random.default_rng(0), np.arange(12) // 6
+    levels, effects = rng.normal(25, 2, 800), rng.normal(0, 1.5, 800)
+    x = levels + np.outer(2 * batch - 1, effects) + rng.normal(0, 0.5, (12, 800))
+    x[0.4 * rng.logistic(size=x.shape) > x - 23.7] = np.nan
+    fit = cavity.denoise(x, **{option: batch})
+    assert fit.calibration.projector.detection is not None
+
+
 def test_rounding_in_the_input_is_not_magnified():
     x, _ = proteins(CHANCES["limits vary"], n=12, p=600)
     fit, again = (cavity.denoise(each) for each in (x, x + 1e-13 * np.cos(1e6 * x)))

@@ -20,6 +20,7 @@ _SCALES, _SCALE_SWEEPS = np.array([0.01, 0.2, 1, 4, 16]), 10
 _MIN_CORRELATION = 0.3
 # The share of the gaps' variance that one pattern holds, beyond chance.
 _IN_BLOCKS = 0.15
+_FULLEST = 0.05
 
 
 def could_be_censored(table: Table) -> bool:
@@ -33,12 +34,17 @@ def lacks_low_values(table: Table, solution: Solution) -> bool:
     """
     rows, columns = _sample(table, 16 * _SAMPLED_ENTRIES)
     missing = np.isnan(table.data.entries(rows, columns)) * 1.0
+    fullest = missing[np.argsort(missing.sum(axis=1))[: int(_FULLEST * len(rows)) + 1]].mean(axis=0)
+    levels = table.mean[columns] + table.scale[columns] * (
+        solution.offsets[columns] @ table.design.mean(axis=0)
+    )
     expected = solution.means[rows] @ solution.signal[columns].T * table.scale[columns]
     expected -= expected.mean(axis=0)
     expected -= expected.mean(axis=1, keepdims=True)
     missing -= missing.mean(axis=0)
     missing -= missing.mean(axis=1, keepdims=True)
-    if _go_together(missing, solution.means[rows]):
+    # Batches make blocks of gaps too. But a limit touches every sample, and some subjects finish.
+    if not _fall_with(levels, fullest, 3) and _go_together(missing, solution.means[rows]):
         return False
     terms, size = -missing * expected, np.sum(expected**2) + 1e-300
     within = terms.sum() / size
@@ -52,18 +58,18 @@ def lacks_low_values(table: Table, solution: Solution) -> bool:
     if within > _STANDARD_ERRORS * doubt:
         return True
     rates = 1 - table.counts[1][columns] / table.sizes[0]
-    levels = table.mean[columns] + table.scale[columns] * (
-        solution.offsets[columns] @ table.design.mean(axis=0)
-    )
-    if not (np.ptp(rates) and np.ptp(levels)):
-        return False
-    ranks = [np.searchsorted(np.sort(each), each) for each in (rates, levels)]
-    if np.corrcoef(ranks[0], ranks[1])[0, 1] > -max(
-        _MIN_CORRELATION, _STANDARD_ERRORS / len(columns) ** 0.5
-    ):
+    if not _fall_with(levels, rates, _STANDARD_ERRORS, _MIN_CORRELATION):
         return False
     between = -np.polyfit(levels, rates, 1)[0]
     return bool(not expected.any() or within + 3 * doubt > between / 5)
+
+
+def _fall_with(levels: Array, rates: Array, errors: float, least: float = 0) -> bool:
+    """Whether their rank correlation is below 0 by so many standard `errors`, and by `least`."""
+    if not (np.ptp(rates) and np.ptp(levels)):
+        return False
+    ranks = [np.searchsorted(np.sort(each), each) for each in (rates, levels)]
+    return bool(np.corrcoef(ranks[0], ranks[1])[0, 1] <= -max(least, errors / len(rates) ** 0.5))
 
 
 def _go_together(missing: Array, scores: Array) -> bool:
