@@ -58,6 +58,16 @@ def test_a_graph_from_the_same_data_leaves_the_error_true():
     assert_allclose(fit.transform(x + 1e-9, neighbours=graph), fit.transform(x + 1e-9))
 
 
+def test_a_note_counts_the_components_that_rest_on_the_neighbours():
+    rng = np.random.default_rng(0)
+    places = rng.random((500, 2))
+    x, pattern = rng.normal(size=(500, 200)), np.outer(places[:, 0] > 0.5, rng.normal(size=200))
+    faint, clear = (cavity.denoise(x + size * pattern, neighbours=places) for size in (0.09, 0.3))
+    assert faint.rank == clear.rank == 1
+    assert any("does not show 1 component of" in note and "UMAP" in note for note in faint.notes)
+    assert not any("UMAP" in note for note in clear.notes)
+
+
 def test_a_network_that_is_no_map_is_still_heard():
     rng, types = np.random.default_rng(0), np.arange(1200) // 300
     x = 0.14 * rng.normal(size=(4, 150))[types] + rng.normal(size=(1200, 150))

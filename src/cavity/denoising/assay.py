@@ -118,6 +118,14 @@ class Assay:
         return bool(found.left.size)
 
     @property
+    def brought_out(self) -> int:
+        """How many of the components show only with side information."""
+        if isinstance(self._state, Solution):
+            return 0
+        beyond = self._solved().means.shape[1] - self._state[0].spectrum.ranking.count
+        return min(max(beyond, 0), self._followed)
+
+    @property
     def _room(self) -> int:
         most = identifiable(min(self.prepared.table.sizes)) if self._rank is None else self._rank
         return most - (0 if self._solution is None else self._solution.means.shape[1])

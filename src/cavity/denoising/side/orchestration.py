@@ -1,6 +1,7 @@
 """Orchestrated AMP: each assay's run is guided by the other assays and by the neighbours."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from cavity.denoising.side.hidden import Kernel, shared
 from cavity.denoising.side.known import batch_labels, known_effects
 from cavity.denoising.side.neighbours import Neighbourhood, neighbourhood
 from cavity.denoising.side.pairing import Samples, as_assays, for_assay
-from cavity.files.messages import listed
+from cavity.files.messages import counted, listed
 from cavity.files.objects import as_dataset
 from cavity.numerics import checks
 from cavity.numerics.optional import is_instance
@@ -67,11 +68,21 @@ def denoise_jointly(
         if graph and any(graph.echoes(each.first_scores, places[k]) for k, each in assays.items()):
             graph, heard = graph.silenced(), None
         _pass_messages(assays, samples, places, heard, rng)
-        fits = {name: assays.pop(name).fit() for name in datasets}
+        fits = {name: _fit(assays.pop(name), heard is not None) for name in datasets}
         if is_one:
             assert graph is not None
             return assembly.with_neighbours(fits[""], graph, rng)
         return assembly.joint_fit(fits, samples, rank, graph, rng)
+
+
+def _fit(assay: Assay, has_neighbours: bool) -> Fit:
+    """An embedding's values can look just like true places, so only the user can tell."""
+    count, fit = assay.brought_out * has_neighbours, assay.fit()
+    note = (
+        f"The matrix alone does not show {counted(count, 'component')} of this fit. If the "
+        "neighbours were made from these data, as t-SNE or UMAP is, that is noise: leave them out."
+    )
+    return replace(fit, notes=fit.notes + (note,) * bool(count))
 
 
 def _for_each(counts: bool | Mapping[str, bool] | None, names: Mapping[str, Any]) -> dict[str, Any]:
