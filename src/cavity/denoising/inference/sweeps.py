@@ -16,8 +16,6 @@ MIN_SHARE = 0.02
 
 # After this many sweeps a component must also pay for its parameters.
 _GRACE = 8
-# For this many, a line's noise is what the other lines cannot predict of it.
-_WARY = 5
 _MIN_NOISE, _ROUNDING = 1e-8, 1e-6
 
 
@@ -101,7 +99,7 @@ class Sweeper:
 
     def step(self, state: SweepState, _: float) -> tuple[SweepState, None]:
         columns = self._update(1, state.columns, state.rows, state.centres, state.spread)
-        if state.sweeps < _WARY:
+        if not state.sweeps:
             columns = self._held_out(columns, state.rows, np.eye(len(state.spread) - self.c))
         # A column with few entries mostly repeats the prior, and would slow its learning.
         trust = np.sqrt(self.table.counts[1] / (self.table.counts[1] + 5))[:, None]
@@ -113,10 +111,8 @@ class Sweeper:
         k = columns.means.shape[1] - self.c
         rows = self._update(0, state.rows, columns, np.zeros((1, k)), np.eye(k))
         spread /= (trust**2).sum()
-        if state.sweeps < _WARY:
-            # Among a dozen rows all have leverage, so raising the level would starve components.
-            held = self._held_out(rows, columns, spread[self.c :, self.c :]).precisions
-            rows = replace(rows, precisions=held * rows.precisions.mean() / held.mean())
+        if not state.sweeps:
+            rows = self._held_out(rows, columns, spread[self.c :, self.c :])
         moved = SweepState(rows, columns, centres, spread, state.sweeps + 1)
         return self._pruned(*self._aligned(moved)), None
 
@@ -127,6 +123,7 @@ class Sweeper:
 
         A component that lies on one line fits as well as that line's noise does, and the sweeps
         would keep whichever they start from (a Heywood case). This starts them from noise.
+        Done at later sweeps too, it would wear down true components that a few lines carry.
         `spread` is the prior covariance of the `other` side.
         """
         scaled = own.means[:, self.c :] * (own.precisions[:, None] * other.precisions.mean()) ** 0.5
