@@ -4,7 +4,7 @@ import pytest
 
 import cavity
 from benchmarks.markers import linked, r_squared, trait, z_scores
-from cavity.regression import windows
+from cavity.regression import summary, windows
 
 
 @pytest.fixture(scope="module")
@@ -117,3 +117,64 @@ def test_a_misjudged_noise_neither_runs_away_nor_hides_all_effects(caution, monk
     fit = cavity.regress_summary(z_scores(x[500:], y[500:]), x[:100], 7500)
     assert 0.025 < fit.heritability < 0.25
     assert r_squared(fit.coef, x[100:500], value[100:500]) > 0
+
+
+@pytest.mark.parametrize("foreign", [0, 100, 900])
+def test_a_mixed_panel_is_cut_to_the_studys_ancestry(people, foreign):
+    x, others = people[:, :300], linked(900, 300, np.random.default_rng(1))
+    y, _, causal = trait(x, 3, 0.2, np.random.default_rng(0))
+    panel = np.vstack([x[5600:], others[:foreign]])
+    fit = cavity.regress_summary(z_scores(x[:5000], y[:5000]), panel, 5000)
+    assert any("another ancestry" in note for note in fit.notes) == (foreign > 0)
+    assert fit.heritability == pytest.approx(0.2, abs=0.04)
+    assert fit.mean == pytest.approx(x[5600:].mean(axis=0), abs=0.05)
+    assert {np.isin(causal, found.features).any() for found in fit.credible_sets} == {True}
+
+
+def test_a_study_of_two_ancestries_keeps_both_in_its_panel(people):
+    rng = np.random.default_rng(0)
+    x = rng.permutation(np.vstack([people[:1500, :300], linked(1500, 300, rng)]))
+    fit = cavity.regress_summary(z_scores(x[600:], trait(x, 3, 0.2, rng)[0][600:]), x[:600], 2400)
+    assert not any("another ancestry" in note for note in fit.notes)
+
+
+def test_a_poor_panel_widens_the_heritabilitys_interval_about_the_same_mean(people, monkeypatch):
+    x = people[:, :300]
+    z = z_scores(x[:5000], trait(x, 20, 0.2, np.random.default_rng(0))[0][:5000])
+    mixed = np.corrcoef(np.vstack([x[5600:], linked(100, 300, np.random.default_rng(1))]).T)
+    fit = cavity.regress_summary(z, mixed, 5000, reference_samples=500)
+    monkeypatch.setattr(summary, "_DOUBT", 0.0)
+    plain = cavity.regress_summary(z, mixed, 5000, reference_samples=500)
+    assert fit.heritability == pytest.approx(plain.heritability)
+    assert np.ptp(fit.heritability_interval()) > 1.25 * np.ptp(plain.heritability_interval())
+
+
+def _wald(x, ill):
+    design = np.stack([x.T, np.ones_like(x.T)], axis=2)
+    coef = np.zeros((x.shape[1], 2, 1))
+    for _ in range(8):
+        risk = 1 / (1 + np.exp(-design @ coef))
+        covariance = np.linalg.inv((design * risk * (1 - risk)).swapaxes(1, 2) @ design)
+        coef += covariance @ design.swapaxes(1, 2) @ (ill[:, None] - risk)
+    return coef[:, 0, 0] / np.sqrt(covariance[:, 0, 0])
+
+
+@pytest.mark.parametrize("test", ["Wald", "score"])
+def test_the_kind_of_test_in_a_small_case_control_study_changes_little(people, test):
+    x = people[:300, :200]
+    ill = 1.0 * (trait(x, 2, 0.5, np.random.default_rng(0))[0] > 0)
+    t = z_scores(x, ill)
+    z = _wald(x, ill) if test == "Wald" else t * np.sqrt(300 / (298 + t**2))
+    fit, linear = cavity.regress_summary(z, x, 300), cavity.regress_summary(t, x, 300)
+    assert "own" in fit.notes[-1]
+    assert len(fit.credible_sets) == len(linear.credible_sets) > 0
+    assert fit.heritability == pytest.approx(linear.heritability, rel=0.06)
+
+
+@pytest.mark.parametrize("excess", [1 + 1e-6, 1.03])
+def test_the_own_reference_may_have_more_markers_than_people(excess):
+    rng = np.random.default_rng(0)
+    x = rng.binomial(2, 0.4, (120, 300))
+    y, _, causal = trait(x, 1, 0.5, rng)
+    fit = cavity.regress_summary(excess * z_scores(x, y), x, 120)
+    assert [found.features[0] for found in fit.credible_sets] == causal.tolist()

@@ -16,17 +16,21 @@ from cavity.numerics import checks
 from cavity.numerics.optional import is_instance
 from cavity.numerics.status import Status
 from cavity.numerics.types import Array, Seed
+from cavity.operators.protocol import DataMatrix
+from cavity.regression.ancestry import matching_people
 from cavity.regression.assembly import described
 from cavity.regression.fit import Regression
 from cavity.regression.intervals import EffectLaw
 from cavity.regression.linkage import disjoint
 from cavity.regression.reference import Reference
 from cavity.regression.stacking import SAMPLED
-from cavity.regression.windows import Study
+from cavity.regression.windows import Study, recognised
 
 # A z-score from many fewer samples than its neighbours' would seem to contradict them.
 _LEAST_SAMPLES = 0.7
 _POOR_MATCH = 0.2
+# The heritability's relative error, over that of the correlations beyond chance. From simulations.
+_DOUBT = 4.0
 
 
 def regress_summary(
@@ -75,19 +79,28 @@ def regress_summary(
     if len(set(getattr(reference, "shape", ()))) == 1:
         # A correlation of -1 is no code for a missing call.
         literal = as_dataset(reference, missing="none")
-        dataset = literal if _is_symmetric(literal) else dataset
+        dataset = literal if _is_symmetric(literal.matrix) else dataset
     if reference_samples is not None:
         checks.whole_number("reference_samples", reference_samples, 2)
     scores, counts, notes = _aligned(_as_associations(z, samples, dataset), dataset)
-    panel, mean, factors = _panel(dataset, scores == scores)
+    panel, mean, factors = _panel(dataset.matrix, scores == scores)
+    # A t-statistic gives the marker's correlation with the trait.
+    n, at = float(np.median(counts[panel.markers])), panel.markers
+    scores[at] *= np.sqrt(n) / np.hypot(scores[at], np.sqrt(counts[at] - 2))
+    scores[at], is_own = recognised(scores[at], n, panel, reference_samples)
+    if not is_own and panel.people:
+        kept = matching_people(panel, scores[at])
+        if len(kept) < panel.people:
+            notes.append(
+                f"The z-scores fit {len(kept):,} of the reference's {panel.people:,} people far "
+                "better than all. The rest seem to be of another ancestry, and were left out."
+            )
+            panel, mean, factors = _genotypes(dataset.matrix.rows(kept), scores == scores)
+            reference_samples = None
     if unusable := int(np.sum(scores == scores)) - len(panel.markers):
         notes.append(f"Left out as constant in the reference: {counted(unusable, 'marker')}.")
-    scores, counts = scores[panel.markers], counts[panel.markers]
-    n = float(np.median(counts))
-    # A t-statistic gives the marker's correlation with the trait.
-    study = Study.of(
-        np.sqrt(n) * scores / np.hypot(scores, np.sqrt(counts - 2)), n, panel, reference_samples
-    )
+    scores = scores[panel.markers]
+    study = Study.own(scores, n, panel) if is_own else Study.of(scores, n, panel, reference_samples)
     stretches = []
     for stretch in study.stretches(rng):
         stretches.append(stretch)
@@ -120,9 +133,18 @@ def regress_summary(
         errors=None,
         credible_sets=tuple(replace(s, features=panel.markers[s.features]) for s in sets),
         effects=EffectLaw(*law),
-        heritability_draws=explained,
+        heritability_draws=_with_doubt(explained, study, rng),
     )
     return described(fit, dataset)
+
+
+def _with_doubt(explained: Array, study: Study, rng: np.random.Generator) -> Array:
+    """What a poor panel gets wrong is wrong in every draw, so they are spread about their mean."""
+    doubt = _DOUBT * np.sqrt(max(1 / study.panel - 1 / study.people, 0))
+    spread = explained * np.exp(doubt * rng.standard_normal(len(explained)))
+    for _ in range(20):
+        spread = np.minimum(spread * explained.mean() / max(spread.mean(), 1e-300), 1)
+    return np.asarray(spread)
 
 
 def _as_associations(z: Any, samples: Any, reference: Dataset) -> Associations:
@@ -182,36 +204,39 @@ def _aligned(study: Associations, dataset: Dataset) -> tuple[Array, Array, list[
     return np.where(is_enough, z, np.nan), counts, notes
 
 
-def _panel(dataset: Dataset, wanted: Array) -> tuple[Reference, Array, Array]:
+def _panel(matrix: DataMatrix, wanted: Array) -> tuple[Reference, Array, Array]:
     """Also each marker's mean, and the factor that turns a coefficient into its units."""
-    matrix, (people, p) = dataset.matrix, dataset.shape
-    summary, mean, factors = matrix.summary(), np.zeros(p), np.ones(p)
-    diagonal = matrix.diagonal()
+    (people, p), summary, diagonal = matrix.shape, matrix.summary(), matrix.diagonal()
     has_ones = people == p and np.abs(diagonal[diagonal > 0] - 1).max(initial=0) < 0.01
-    if people == p and (
-        (is_symmetric := _is_symmetric(dataset)) or (has_ones and not summary.whole_numbers)
-    ):
-        is_usable = diagonal > 0
-        if not (is_symmetric and has_ones) or max(summary.maximum, -summary.minimum) > 1.01:
-            raise ValueError(
-                "The reference is a square matrix, but not one of correlations, which is "
-                "symmetric, with 1 on its diagonal and nothing larger."
-            )
-        reference = Reference(matrix, np.flatnonzero(wanted & is_usable), None)
-    else:
-        mean, is_usable = summary.means, summary.variances > 0
-        factors = np.divide(1, np.sqrt(summary.variances), out=np.zeros(p), where=is_usable)
-        markers = np.flatnonzero(wanted & is_usable)
-        reference = Reference(matrix.standardized(mean, factors), markers, people)
-    if not len(reference.markers):
+    is_symmetric = people == p and _is_symmetric(matrix)
+    if not (is_symmetric or (has_ones and not summary.whole_numbers)):
+        return _genotypes(matrix, wanted)
+    if not (is_symmetric and has_ones) or max(summary.maximum, -summary.minimum) > 1.01:
+        raise ValueError(
+            "The reference is a square matrix, but not one of correlations, which is "
+            "symmetric, with 1 on its diagonal and nothing larger."
+        )
+    return Reference(matrix, _usable(wanted & (diagonal > 0)), None), np.zeros(p), np.ones(p)
+
+
+def _genotypes(matrix: DataMatrix, wanted: Array) -> tuple[Reference, Array, Array]:
+    (people, p), summary = matrix.shape, matrix.summary()
+    mean, varies = summary.means, summary.variances > 0
+    factors = np.divide(1, np.sqrt(summary.variances), out=np.zeros(p), where=varies)
+    markers = _usable(wanted & varies)
+    return Reference(matrix.standardized(mean, factors), markers, people), mean, factors
+
+
+def _usable(is_usable: Array) -> Array:
+    if not is_usable.any():
         raise ValueError("Every marker that has a z-score is constant in the reference.")
-    return reference, mean, factors
+    return np.flatnonzero(is_usable)
 
 
-def _is_symmetric(dataset: Dataset) -> bool:
+def _is_symmetric(matrix: DataMatrix) -> bool:
     """To the rounding of a file, in a corner, which is enough to tell it from genotypes."""
-    at = np.arange(min(dataset.shape[0], 500))
-    corner = dataset.matrix.entries(at, at)
+    at = np.arange(min(matrix.shape[0], 500))
+    corner = matrix.entries(at, at)
     return bool(np.allclose(corner, corner.T, atol=1e-3, equal_nan=True))
 
 

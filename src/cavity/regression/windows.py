@@ -18,8 +18,9 @@ from cavity.numerics.spans import spans
 from cavity.numerics.types import Array
 from cavity.operators.protocol import EVERY
 from cavity.regression.linkage import CredibleSet
+from cavity.regression.mismatch import as_own, mismatch
 from cavity.regression.posterior import summarised
-from cavity.regression.reference import Reference, mismatch, signal, without_swaps
+from cavity.regression.reference import Reference, signal, without_swaps
 from cavity.regression.sampler import JUMPS, rounds_for
 
 _MAX_WHOLE, _MIN_CORE, _CORE_OVER_FLANK = 4096, 200, 3
@@ -28,6 +29,8 @@ _HELD = 4e7
 _MIN_NOISE, _MAX_SLAB = 1e-6, 1.0
 _TYPICAL_PANEL, _MAX_RIDGE = 500, 0.5
 _SPREAD_EVERY = 3
+# More markers than people explain all of the trait, and with rounding a little more.
+_SATURATED = 1.01
 # Too little noise feeds on itself, as false effects add to the mismatch. Too much costs little.
 _CAUTION = 1.3
 # Sound fits explain up to 1.5 times what the LD scores say, whose error is about √markers.
@@ -89,9 +92,8 @@ class Study:
 
     @classmethod
     def of(cls, z: Array, samples: float, reference: Reference, people: float | None) -> "Study":
-        found, people = mismatch(reference, z), people or reference.people
-        if not found.is_refuted and (people is None or abs(people / samples - 1) < 0.1):
-            return cls(z, samples, reference, np.inf, 0.0, np.inf)
+        """With a panel of other people."""
+        people = people or reference.people
         if people is None:
             # In a short region even the ends are linked, and then say little of the panel's size.
             people = 1 / (reference.chance() + 1e-12)
@@ -101,6 +103,10 @@ class Study:
             raise ValueError(_HOPELESS)
         ridge = max(found.variance / (1 + found.variance), 1 / found.people)
         return cls(z, samples, reference, found.people, min(ridge, _MAX_RIDGE), people)
+
+    @classmethod
+    def own(cls, z: Array, samples: float, reference: Reference) -> "Study":
+        return cls(z, samples, reference, np.inf, 0.0, np.inf)
 
     def stretches(self, rng: np.random.Generator) -> Iterator[Stretch]:
         """Each learns its own prior, and all run for as many rounds."""
@@ -204,14 +210,13 @@ class Study:
         chance = min(1 / self.panel, 2 / self.people)
         by_chance = min(strength * chance, max(float(np.mean(z**2)) - 1, 0) / 2)
         noise = 1 + by_chance + strength * (1 / self.panel - chance)
-        while (self.reference.people is None or is_exact) and not _is_sound(
-            gram, ridge, z, self.samples if is_exact else np.inf
-        ):
-            if (ridge := max(4 * ridge, 1e-7)) > 1:
-                raise ValueError(
-                    "The reference is far from a correlation matrix of these z-scores. Give signed "
-                    "correlations r, and not r², with the markers in the same order."
-                )
+        if self.reference.people is None or is_exact:
+            ridge = _sound_ridge(gram, ridge, z, self.samples if is_exact else np.inf)
+        if ridge > 1:
+            raise ValueError(
+                "The reference is far from a correlation matrix of these z-scores. Give signed "
+                "correlations r, and not r², with the markers in the same order."
+            )
         gram *= 1 - ridge
         np.fill_diagonal(gram, 1)
         checked = z if self.panel == np.inf else without_swaps(gram, z, noise)
@@ -219,6 +224,26 @@ class Study:
         is_core = (core.start <= places) & (places < core.stop)
         fields = checked, np.full(len(z), noise), places, is_core, checked != z
         return _Window(gram, *fields, whole * is_core.mean())
+
+
+def recognised(
+    z: Array, samples: float, reference: Reference, people: float | None
+) -> tuple[Array, bool]:
+    """As `as_own`, once the reference's size and the variance that z explains allow it."""
+    people = people or reference.people
+    if people and abs(people / samples - 1) >= 0.1:
+        return z, False
+    z, is_own = as_own(reference, z, samples)
+    if is_own and samples <= len(z) <= _MAX_WHOLE:
+        is_own = _sound_ridge(reference.correlations(EVERY), 1e-9, z, samples) <= 1
+    return z, is_own
+
+
+def _sound_ridge(gram: Array, ridge: float, z: Array, samples: float) -> float:
+    """The least that is sound, from `ridge` on. It is above 1 if there is none."""
+    while ridge <= 1 and not _is_sound(gram, ridge, z, _SATURATED * samples):
+        ridge = max(4 * ridge, 1e-7)
+    return ridge
 
 
 def _is_sound(gram: Array, ridge: float, z: Array, most: float) -> bool:
