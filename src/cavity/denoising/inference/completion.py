@@ -73,11 +73,15 @@ def _run(
     probe = rng.standard_normal((table.data.shape[1], 4))
     # The table is centred as a whole, so the columns' own means would make components of the gaps.
     entries = table.data.residual(LowRank(table.design, observed_offsets(table)), *table.ones, None)
+    variances = table.ones[0]
+    # Only in a wide table can one row carry a component. A short row's spread is mostly its signal.
+    if table.sizes[0] < p:
+        variances = entries.squares(None, *table.ones)[0] / table.counts[0].clip(1)
     while True:
         pca = pca_scores(table, entries, None, np.full(tried, 0.3), rng)
         outcome = iterate(
             sweeper.step,
-            sweeper.first(pca),
+            sweeper.first(pca, variances),
             lambda state: sweeper.watched(state, probe),
             Schedule(sweeper.max_sweeps, _TOLERANCE),
             progress,

@@ -78,7 +78,8 @@ class Sweeper:
         logs = np.log1p(table.counts[1])
         self.predictors = np.column_stack([np.ones(len(logs)), logs - logs.mean()])
 
-    def first(self, scores: Array) -> SweepState:
+    def first(self, scores: Array, row_variances: Array) -> SweepState:
+        """A noisy row stands out in PCA's `scores`. At full weight it would keep that component."""
         (n, p), size = self.table.data.shape, self.c + scores.shape[1]
         checks.fits_in_memory(
             f"A mostly missing table with {size} components and covariates",
@@ -87,7 +88,8 @@ class Sweeper:
         )
         known = self.table.design * self.table.sizes[0] ** 0.5
         means = np.hstack([known, scores / scores.std(axis=0).clip(1e-150)])
-        rows = LinePosteriors(means, np.zeros((n, size, size)), np.ones(n))
+        precisions = self._precisions(0, row_variances, 1.0)
+        rows = LinePosteriors(means, np.zeros((n, size, size)), precisions / precisions.mean())
         columns = LinePosteriors(np.zeros((p, size)), np.zeros((p, size, size)), np.full(p, 2.0))
         return SweepState(rows, columns, np.zeros((p, size)), np.eye(size) / size, 0)
 
