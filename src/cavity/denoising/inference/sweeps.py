@@ -221,7 +221,7 @@ class Sweeper:
                 :, free
             ]
             gains = (squares / doubts + np.log(doubts / priors)).sum(axis=0)
-            # Its variance has BIC's price, which is all the cost of loadings that the offsets imply.
+            # BIC's price of a variance. Loadings that the offsets imply would otherwise be free.
             price = np.log(self.table.counts[0].sum())
             kept &= gains > np.log(learnt.clip(1)).sum(axis=0) + price
         if kept.all():
