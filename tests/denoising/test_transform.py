@@ -109,6 +109,17 @@ def test_admixed_samples_keep_their_place_among_many_groups():
         assert np.mean(np.abs(misses) < 1.645 * found.scores_sd[at]) > 0.85
 
 
+def test_a_row_projected_alone_does_not_vouch_for_lying_between_two_groups():
+    rng = np.random.default_rng(0)
+    members = np.eye(10)[np.arange(1060) % 10]
+    x = 0.6 * members @ rng.normal(size=(10, 300)) + rng.normal(size=(1060, 300))
+    fit = cavity.denoise(x[:1000])
+    truth = members[1000:] @ np.linalg.lstsq(members[:1000], fit.scores)[0]
+    alone = np.vstack([fit.transform(row[None]) for row in x[1000:]])
+    fields = fit.project(x[1000:]).field_scores
+    assert np.mean((alone - truth) ** 2) < 0.05 * np.mean((fields - truth) ** 2)
+
+
 def test_copies_of_markers_leave_the_intervals_of_sparse_rows_as_wide_as_they_should_be():
     rng = np.random.default_rng(0)
     x = rng.binomial(2, np.tile(drifted(rng, 2, 2000, 0.05), (250, 1))).repeat(3, axis=1)

@@ -39,12 +39,16 @@ def adapted(prior: NoisyMixture, rows: Array, precisions: Array) -> NoisyMixture
     at = scattered(len(rows), min(_MAX_ROWS, _MAX_CELLS // len(parts)))
     seen = np.array(rows[at].T, order="C"), precisions[at]
     logs = np.array([part.assign(*seen)[1] for part in parts])
-    densities, shares = np.exp(logs - logs.max(axis=0)), beliefs / beliefs.sum()
+    densities, beliefs = np.exp(logs - logs.max(axis=0)), beliefs[:, None]
+    # Each row is judged by the other rows' counts. Its own would let its noise vouch for a part.
+    own = np.zeros_like(densities)
     for _ in range(_SWEEPS):
-        counts = beliefs + shares * (densities @ (1 / (shares @ densities)))
-        shares = counts / counts.sum()
+        own = densities * (beliefs + own.sum(axis=1, keepdims=True) - own)
+        own /= own.sum(axis=0)
+    counts = own.sum(axis=1)
+    shares = beliefs[:, 0] + counts - (own**2).sum(axis=1) / counts.clip(1e-300)
     # A segment that hardly a row is on would only slow the posterior.
-    kept = np.flatnonzero((np.arange(len(parts)) < len(_BELIEFS)) | (counts > beliefs + 0.25))
+    kept = np.flatnonzero((np.arange(len(parts)) < len(_BELIEFS)) | (counts > 0.25))
     return mixed([parts[at] for at in kept], shares[kept] / shares[kept].sum())
 
 
