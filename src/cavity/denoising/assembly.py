@@ -178,7 +178,8 @@ def _fitted_rows(
 
 def _axes(table: Table, solution: Solution, means: Array, rank: int | None) -> _Axes:
     """`means` is overwritten."""
-    k, extra, gram = means.shape[1], solution.extra, crossed(means, means)
+    k, extra = means.shape[1], solution.extra
+    gram = crossed(means, means) if rank is not None and rank < k else None
     every, directions = components.principal_loadings(
         means, solution.signal, table, sorted({each.axis for each in solution.local})
     )
@@ -191,7 +192,7 @@ def _axes(table: Table, solution: Solution, means: Array, rank: int | None) -> _
     along = np.einsum("ij,ij->j", extra.right, loadings[:, detected:])
     onto[k:, detected:] = np.diag(solution.extra_shrinkage * along)
     mixing = np.zeros(count)
-    if detected < general:
+    if gram is not None and detected < general:
         turn = solution.signal.T @ every[:, :general]
         lengths = np.sqrt(np.einsum("aj,ab,bj->j", turn, gram, turn).clip(0))
         mixing = components.mixing_past_the_cut(every[:, :general], lengths, detected)
