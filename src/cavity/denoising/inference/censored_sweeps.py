@@ -20,6 +20,7 @@ _SCALES, _SCALE_SWEEPS = np.array([0.01, 0.2, 1, 4, 16]), 10
 _MIN_CORRELATION = 0.3
 # The share of the gaps' variance that one pattern holds, beyond chance.
 _IN_BLOCKS = 0.15
+# The share of the rows, those with fewest gaps, that stand for subjects who never dropped out.
 _FULLEST = 0.05
 
 

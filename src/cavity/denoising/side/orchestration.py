@@ -77,12 +77,15 @@ def denoise_jointly(
 
 def _fit(assay: Assay, has_neighbours: bool) -> Fit:
     """An embedding's values can look just like true places, so only the user can tell."""
-    count, fit = assay.brought_out * has_neighbours, assay.fit()
+    count = assay.brought_out if has_neighbours else 0
+    fit = assay.fit()
+    if not count:
+        return fit
     note = (
         f"The matrix alone does not show {counted(count, 'component')} of this fit. If the "
         "neighbours were made from these data, as t-SNE or UMAP is, that is noise: leave them out."
     )
-    return replace(fit, notes=fit.notes + (note,) * bool(count))
+    return replace(fit, notes=(*fit.notes, note))
 
 
 def _for_each(counts: bool | Mapping[str, bool] | None, names: Mapping[str, Any]) -> dict[str, Any]:
